@@ -1,0 +1,41 @@
+"""Medical image segmentation from few labels, or none.
+
+Every command of the command line is a function here, under the same name.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from fewseg.errors import FewsegError
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `import fewseg` pulls in neither torch nor Ray.
+_HOMES = {
+    "check": "trainers.survey",
+    "compare": "platform.comparison",
+    "demo": "platform.demo",
+    "evaluate": "imaging.evaluation",
+    "export": "platform.models",
+    "load_model": "platform.models",
+    "predict": "platform.prediction",
+    "push": "platform.s3",
+    "register": "platform.models",
+    "register_method": "trainers.methods",
+    "resume": "platform.training",
+    "suggest": "platform.models",
+    "train": "platform.training",
+    "tune": "platform.tuning",
+    "ui": "platform.servers",
+}
+_MODULES = {"jobs": "platform.jobs", "spectral": "spectral"}
+
+__all__ = ["FewsegError", *_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"fewseg.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"fewseg.{_MODULES[name]}")
+    raise AttributeError(f"module 'fewseg' has no attribute {name!r}")

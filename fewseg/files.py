@@ -1,0 +1,49 @@
+"""Where state lives, and writing files so that neither a crash nor a spreadsheet does harm."""
+
+import csv
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def home() -> Path:
+    """`FEWSEG_HOME`, private to the user when we create it: the cache holds patient images."""
+    path = Path(os.environ.get("FEWSEG_HOME") or "~/.fewseg").expanduser().resolve()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or folder; it becomes `target` only once it is whole."""
+    stage = target.parent / f".partial-{uuid.uuid4().hex[:12]}"
+    stage.mkdir(parents=True)
+    try:
+        draft = stage / target.name
+        yield draft
+        for path in [draft, *draft.rglob("*")]:
+            if path.is_file():
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Rows as CSV. Text that a spreadsheet would run as a formula is quoted with an apostrophe."""
+
+    def inert(value: Any) -> Any:
+        risky = isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if risky else value
+
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    text = io.StringIO()
+    table = [columns, *([row.get(column) for column in columns] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows([inert(cell) for cell in line] for line in table)
+    return text.getvalue()

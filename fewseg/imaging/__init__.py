@@ -1,0 +1,1 @@
+"""Scans, label maps, geometry, data sets, metrics, surfaces and pictures."""

@@ -1,0 +1,90 @@
+"""Typed settings: the base class, and how files and KEY=VALUE pairs become one validated object."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from fewseg.errors import FewsegError, unknown
+
+
+class Settings(BaseModel):
+    """Frozen settings. A docstring under a field is its entry in the settings reference."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key in values:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("setting", str(key), cls.model_fields))
+        return values
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validated(kind: type[S], values: Mapping[str, Any]) -> S:
+    """Build `kind`, turning pydantic's report into one message with a line for each bad setting."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        lines = []
+        for fault in error.errors():
+            where = ".".join(str(part) for part in fault["loc"])
+            given = "" if isinstance(fault["input"], Mapping) else f" (got {fault['input']!r})"
+            lines.append(f"{where or 'settings'}: {fault['msg'].removeprefix('Value error, ')}{given}")
+        raise FewsegError("\n".join(lines)) from None
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Nest dotted keys and merge the layers; a later layer wins."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(key, str) and "." in key:
+                key, rest = key.split(".", 1)
+                value = {rest: value}
+            if isinstance(value, Mapping):
+                earlier = result.get(key)
+                value = merged(earlier if isinstance(earlier, Mapping) else {}, value)
+            result[key] = value
+    return result
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The inverse of `merged`: one dotted key for each leaf."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        nested = isinstance(value, Mapping) and value
+        flat |= flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def read_settings(path: str | Path) -> dict[str, Any]:
+    """A YAML or JSON file of settings."""
+    try:
+        values = yaml.safe_load(Path(path).read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise FewsegError(f"Cannot read the settings file {path}: {error}") from None
+    if not isinstance(values, dict | None):
+        raise FewsegError(f"{path} must hold 'key: value' lines, such as 'steps: 2000'.")
+    return values or {}
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`--set KEY=VALUE` pairs; values are YAML, so `[96, 96]` is a list and `null` is None."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise FewsegError(f"--set {assignment}: write KEY=VALUE, such as ema.decay=0.99.")
+        try:
+            values[key.strip()] = yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise FewsegError(f"--set {assignment}: cannot read the value; write a list as [1, 2].") from None
+    return values

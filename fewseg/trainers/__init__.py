@@ -1,0 +1,1 @@
+"""Networks, methods, the one training loop, checkpoints and inference."""

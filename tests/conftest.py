@@ -1,0 +1,43 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", max_examples=20, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_home(tmp_path_factory):
+    """No test reads or writes the user's own runs, tracking server or cluster."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEWSEG_HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the real data sets in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run `fewseg ARGS` in a process of its own."""
+
+    def run(*args, env=None, timeout=600):
+        command = [sys.executable, "-m", "fewseg", *map(str, args)]
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=timeout)
+
+    return run
