@@ -1,0 +1,69 @@
+"""The environment variables that keep Ray, MLflow and boto3 on the machine. Child processes inherit them."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+# Not negotiable: the product handles patient images.
+NO_CALLING_OUT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working folder, scans included
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",
+}
+
+DEFAULTS = {
+    # Standard output belongs to --json, and standard error to our own messages.
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    # MLflow would retry a wrong address for four minutes; the journal has its own patience.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+}
+
+
+def stay_on_the_machine() -> None:
+    os.environ.update(NO_CALLING_OUT)
+    for name, value in DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    # A process that Ray started may be on a cloud node, whose credentials come from its instance role.
+    if "RAY_RAYLET_PID" not in os.environ and not in_job():
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+
+def in_job() -> bool:
+    """Whether this process is part of a job submitted through the Ray Jobs API."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+@contextmanager
+def variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables for a while; None unsets one."""
+
+    def apply(changes: Mapping[str, str | None]) -> None:
+        for name, value in changes.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    apply(values)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+def redacted(text: object) -> str:
+    """`text` without the user names, passwords and signatures that URLs in it may carry."""
+    without_users = re.sub(r"(?<=://)[^/\s]*@", "", str(text))
+    return re.sub(r"(?i)\b(x-amz-[a-z-]+|signature|awsaccesskeyid|password)=[^&\s]+", r"\1=...", without_users)

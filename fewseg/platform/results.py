@@ -1,0 +1,229 @@
+"""Reading runs back from MLflow, as plain data. Nothing here changes the store."""
+
+import json
+import socket
+import sqlite3
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fewseg.errors import FewsegError
+from fewseg.files import atomic
+from fewseg.platform import store
+from fewseg.platform.environment import redacted
+
+LOCK = "running.lock"
+LOST_AFTER_SECONDS = 300
+LOST = "Its process died without closing the run."
+# Where the MLflow model keeps our own model folder.
+MODEL_ARTIFACT = "model/artifacts/model"
+
+Record = dict[str, Any]
+
+
+def list_runs(*, kind: str | None = None, parent: str | None = None) -> list[Record]:
+    """fewseg's runs in every experiment, newest first. See `_record` for the keys."""
+    records = _read_database() if store.is_embedded() else _ask_store()
+    wanted = [r for r in records if r["kind"] and kind in (None, r["kind"]) and parent in (None, r["parent"])]
+    return sorted(wanted, key=lambda record: -record["started"])
+
+
+def get_run(run_id: str) -> Record:
+    store.run_folder(run_id)  # refuses what is not an id
+    if store.is_embedded():
+        for record in _read_database(run_id):
+            return record
+        raise FewsegError(f"There is no run {run_id} in {store.database()}. Check FEWSEG_HOME and MLFLOW_TRACKING_URI.")
+    with store.asking(f"run {run_id}") as client:
+        return _from_entity(client.get_run(run_id))
+
+
+def finished_runs() -> dict[str, Record]:
+    """The newest finished training for each `tracking.run_key`."""
+    return {r["key"]: r for r in reversed(list_runs()) if r["key"] and r["status"] == "FINISHED"}
+
+
+def history(run_id: str, keys: list[str] | None = None) -> dict[str, list[tuple[int, float]]]:
+    """(step, value) pairs in step order for each of `keys`, by default for every metric."""
+    keys = sorted(get_run(run_id)["metrics"]) if keys is None else keys
+    if store.is_embedded():
+        query = "SELECT step, value FROM metrics WHERE run_uuid = ? AND key = ? ORDER BY step"
+        with closing(_connect()) as database:
+            return {key: database.execute(query, (run_id, key)).fetchall() for key in keys}
+    with store.asking(f"run {run_id}") as client:
+        return {key: sorted((m.step, m.value) for m in client.get_metric_history(run_id, key)) for key in keys}
+
+
+def scores(run_id: str) -> dict[str, Any] | None:
+    """What `train` returned: `validation`, `test`, `plain`, `basis`, `warnings`... None until it has finished."""
+    return document(run_id, "result.json")
+
+
+def facts(run_id: str) -> dict[str, Any] | None:
+    """What the run found at its start: `fingerprint`, `cohort`, `split`, `classes`, `plan`, `runtime`..."""
+    return document(run_id, "facts.json")
+
+
+def split(run_id: str) -> dict[str, Any] | None:
+    return (facts(run_id) or {}).get("split")
+
+
+def document(run_id: str, name: str) -> Any:
+    path = artifact(run_id, name)
+    return json.loads(path.read_bytes()) if path else None
+
+
+def model_folder(run_id: str) -> Path:
+    folder = artifact(run_id, MODEL_ARTIFACT)
+    if folder is None:
+        status = get_run(run_id)["status"]
+        raise FewsegError(
+            f"Run {run_id} has no model; it is {status}. Only a finished training has one, "
+            f"and `fewseg resume {run_id}` finishes a stopped one."
+        )
+    return folder
+
+
+def pictures(run_id: str) -> list[Path]:
+    folder = store.run_folder(run_id)
+    if not (folder / "journal.jsonl").exists():  # it ran elsewhere
+        for name in _artifact_names(run_id, None):
+            if name.endswith(".png"):
+                artifact(run_id, name)
+    return sorted(folder.glob("*.png"))
+
+
+def artifact(run_id: str, name: str, *, fresh: bool = False) -> Path | None:
+    """A run's file or folder on this machine, fetched if it is not here yet (or `fresh`); None if there is none."""
+    remote = PurePosixPath(name)
+    target = store.run_folder(run_id) / remote.name
+    if target.exists() and not fresh:
+        return target
+    if name not in _artifact_names(run_id, str(remote.parent) if "/" in name else None):
+        return None
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.parent / "fetching.lock"), store.asking(f"{name} of run {run_id}") as client:
+        if fresh or not target.exists():
+            with atomic(target) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as download:
+                Path(client.download_artifacts(run_id, name, download)).rename(draft)
+    return target
+
+
+def link(record: Record, ui: str | None = None) -> str | None:
+    """The run's page in the MLflow UI at `ui`, by default the tracking server; None if there is neither."""
+    ui = ui or (redacted(store.tracking_uri()) if store.is_server() else None)
+    return ui and f"{ui.rstrip('/')}/#/experiments/{record['experiment']}/runs/{record['id']}"
+
+
+def host() -> str:
+    return socket.gethostname()
+
+
+def is_lost(run_id: str, tags: Mapping[str, str]) -> bool:
+    """Whether the process behind a run that MLflow takes for RUNNING is gone."""
+    if "fewseg.heartbeat" not in tags:
+        return False
+    folder = store.run_folder(run_id)
+    if tags.get("fewseg.host") == host() and (folder / "journal.jsonl").exists():
+        try:
+            with FileLock(folder / LOCK, timeout=0):
+                return True
+        except Timeout:
+            return False
+    return time.time() - int(tags["fewseg.heartbeat"]) > LOST_AFTER_SECONDS
+
+
+def _record(info: tuple, tags: dict[str, str], params: dict[str, str], metrics: dict[str, float]) -> Record:
+    run_id, experiment, name, status, started, ended = info
+    ours = {key.removeprefix("fewseg."): value for key, value in tags.items() if key.startswith("fewseg.")}
+    if status == "RUNNING" and is_lost(run_id, tags):
+        status, ours["error"] = "FAILED", LOST
+    settings = {key: _value(text) for key, text in params.items()}
+    return {
+        "id": run_id,
+        "experiment": str(experiment),
+        "name": name,
+        "status": status,  # RUNNING, FINISHED, KILLED (stopped) or FAILED
+        "error": ours.get("error") or None,
+        "parent": tags.get("mlflow.parentRunId"),
+        "started": started / 1000,
+        "ended": ended / 1000 if ended and status != "RUNNING" else None,
+        **{key: ours.get(key) for key in ("kind", "data", "cohort", "fingerprint", "key")},
+        **{key: params.get(key) for key in ("source", "preset")},
+        **{key: settings.get(key) for key in ("seed", "steps")},
+        "method": params.get("method.name"),
+        "network": params.get("network.name"),
+        "labelled": _value(ours.get("labelled", "null")),  # patients
+        "seconds": metrics.get("final/seconds", metrics.get("seconds")),
+        "settings": settings,
+        "metrics": metrics,  # each one's last value; the scores of the saved model are under "final/"
+        "tags": ours,
+    }
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+def _value(text: str) -> Any:
+    value = _parsed(text)
+    return json.loads(text) if isinstance(value, list | dict) else value  # never share what can be changed
+
+
+def _connect() -> sqlite3.Connection:
+    return sqlite3.connect(f"{store.database().as_uri()}?mode=ro", uri=True, timeout=30)
+
+
+def _read_database(run_id: str | None = None) -> list[Record]:
+    """The embedded store, read directly: MLflow takes seconds to import, and as many to build a thousand runs."""
+    if not store.database().exists():
+        return []
+    where, arguments = ("run_uuid = ?", [run_id]) if run_id else ("1", [])
+    tables: list[dict[str, dict]] = [defaultdict(dict) for _ in range(3)]
+    with closing(_connect()) as database:
+        columns = "run_uuid, experiment_id, name, status, start_time, end_time"
+        query = f"SELECT {columns} FROM runs WHERE lifecycle_stage = 'active' AND {where}"
+        infos = database.execute(query, arguments).fetchall()
+        for table, name in zip(tables, ("tags", "params", "latest_metrics"), strict=True):
+            for owner, key, value in database.execute(
+                f"SELECT run_uuid, key, value FROM {name} WHERE {where}", arguments
+            ):
+                table[owner][key] = value
+    return [_record(info, *(table[info[0]] for table in tables)) for info in infos]
+
+
+def _ask_store() -> list[Record]:
+    with store.asking("the list of runs") as client:
+        experiments = [experiment.experiment_id for experiment in _pages(client.search_experiments)]
+        runs = _pages(client.search_runs, experiments, "tags.`fewseg.kind` != ''") if experiments else []
+        return [_from_entity(run) for run in runs]
+
+
+def _pages(search: Any, *arguments: Any) -> Iterator[Any]:
+    page = search(*arguments)
+    yield from page
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        yield from page
+
+
+def _from_entity(run: Any) -> Record:
+    info = run.info
+    columns = info.run_id, info.experiment_id, info.run_name, info.status, info.start_time, info.end_time
+    return _record(columns, run.data.tags, run.data.params, run.data.metrics)
+
+
+def _artifact_names(run_id: str, folder: str | None) -> list[str]:
+    with store.asking(f"run {run_id}") as client:
+        return [entry.path for entry in client.list_artifacts(run_id, folder)]

@@ -1,0 +1,111 @@
+"""Where the MLflow store is, and a client for it. MLflow itself is imported only when a client is asked for."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from fewseg.errors import FewsegError
+from fewseg.files import atomic, home
+from fewseg.platform.environment import redacted
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+
+
+def database() -> Path:
+    """The embedded store's SQLite file."""
+    return home() / "mlflow.db"
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{database()}"
+
+
+def is_embedded() -> bool:
+    return tracking_uri() == f"sqlite:///{database()}"
+
+
+def is_server() -> bool:
+    return tracking_uri().startswith(("http://", "https://"))
+
+
+def run_folder(run_id: str) -> Path:
+    """A run's files on this machine: those that it wrote here, or those fetched from the store."""
+    if not RUN_ID.fullmatch(run_id):
+        raise FewsegError(f"{run_id!r} is not a run id, which has 32 hexadecimal digits. `fewseg ui` lists the runs.")
+    return home() / "runs" / run_id
+
+
+def client() -> "MlflowClient":
+    """A client for the store. The embedded one is created on first use."""
+    from mlflow import MlflowClient
+
+    if is_embedded() and not database().exists():
+        # Two processes that create the schema at once collide, and a half-made schema never opens again.
+        with FileLock(home() / "mlflow.lock"):
+            if not database().exists():
+                with atomic(database()) as draft:
+                    MlflowClient(f"sqlite:///{draft}").search_experiments()
+    return MlflowClient(tracking_uri())
+
+
+def experiment_id(store: "MlflowClient") -> str:
+    """The experiment that new runs go to, created if need be."""
+    from mlflow.exceptions import MlflowException
+
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "fewseg"
+    experiment = store.get_experiment_by_name(name)
+    if experiment is None:
+        # A server chooses the place itself; without one, MLflow would write into the working folder.
+        location = None if is_server() else (home() / "artifacts").as_uri()
+        with suppress(MlflowException):  # another process may have been quicker
+            return store.create_experiment(name, location)
+        experiment = store.get_experiment_by_name(name)
+    if experiment is None or experiment.lifecycle_stage != "active":
+        raise FewsegError(
+            f"The MLflow experiment {name!r} is deleted or cannot be created. "
+            "Restore it, or name another in MLFLOW_EXPERIMENT_NAME."
+        )
+    return experiment.experiment_id
+
+
+@contextmanager
+def asking(what: str) -> Iterator["MlflowClient"]:
+    """A client whose failures become one message about `what`, such as "run 0a1b..."."""
+    from botocore.exceptions import BotoCoreError, ClientError
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    try:
+        yield client()
+    except (MlflowException, SQLAlchemyError, BotoCoreError, ClientError) as error:
+        where = redacted(tracking_uri())
+        if is_refusal(error):
+            raise FewsegError(f"The tracking store at {where} has no {what}: {redacted(error)}") from None
+        raise Unreachable(
+            f"Cannot get {what} from the tracking store at {where}: {cause(error)}\n"
+            "Check that it is running, MLFLOW_TRACKING_URI, and MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+        ) from None
+
+
+class Unreachable(FewsegError):
+    """The store did not answer, or did not let us in. It may later."""
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether the store understood the request and will never accept it."""
+    return getattr(error, "error_code", None) in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
+
+
+def cause(error: BaseException) -> str:
+    """The innermost reason for a failed request, which MLflow wraps in several layers."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return redacted(error).strip()[:300]
