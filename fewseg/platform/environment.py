@@ -67,3 +67,16 @@ def redacted(text: object) -> str:
     """`text` without the user names, passwords and signatures that URLs in it may carry."""
     without_users = re.sub(r"(?<=://)[^/\s]*@", "", str(text))
     return re.sub(r"(?i)\b(x-amz-[a-z-]+|signature|awsaccesskeyid|password)=[^&\s]+", r"\1=...", without_users)
+
+
+def cluster_address() -> str | None:
+    """The cluster to join as a driver: RAY_ADDRESS, unless that is a Jobs API address."""
+    address = os.environ.get("RAY_ADDRESS")
+    return None if not address or address == "local" or jobs_address() else address
+
+
+def jobs_address(address: str | None = None) -> str | None:
+    """Where to submit jobs: `address`, or RAY_ADDRESS if it is an HTTP one. None means: run from here."""
+    inherited = os.environ.get("RAY_ADDRESS", "")
+    in_ray = in_job() or "RAY_RAYLET_PID" in os.environ
+    return address or (inherited if inherited.startswith(("http://", "https://")) and not in_ray else None)

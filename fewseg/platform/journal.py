@@ -20,7 +20,7 @@ from fewseg.console import say, warn
 from fewseg.platform.store import cause, is_refusal
 
 HEARTBEAT_SECONDS = 30
-ROUND_SECONDS = 2
+ROUND_SECONDS = 1
 
 
 class Journal:
@@ -34,6 +34,7 @@ class Journal:
         self._delivered = int(self._bookmark.read_text() or 0) if self._bookmark.exists() else 0
         self._writing = threading.Lock()
         self._closing = threading.Event()
+        self._status = "RUNNING"
         self._abandoned, self._deadline = False, 0.0
         self._courier = threading.Thread(target=self._deliver_until_closed, daemon=True)
         self._courier.start()
@@ -91,7 +92,7 @@ class Journal:
     def _beat(self) -> None:
         """Show that the run is alive, and undo the verdict of anyone who took it for lost."""
         self._store.set_tag(self._run_id, "fewseg.heartbeat", int(time.time()))
-        if not self._closing.is_set():
+        if self._status == "RUNNING":
             self._store.update_run(self._run_id, "RUNNING")
 
     def _deliver(self) -> None:
@@ -138,7 +139,8 @@ class Journal:
             self._store.log_artifacts(self._run_id, str(package), "model")
 
     def _send_status(self, entries: Any) -> None:
-        if entries[-1]["status"] == "RUNNING":
+        self._status = entries[-1]["status"]
+        if self._status == "RUNNING":
             self._beat()
         else:
-            self._store.set_terminated(self._run_id, entries[-1]["status"], entries[-1]["time"])
+            self._store.set_terminated(self._run_id, self._status, entries[-1]["time"])

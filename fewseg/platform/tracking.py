@@ -11,6 +11,7 @@ import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import time
 from collections.abc import Mapping
@@ -29,14 +30,11 @@ from fewseg.files import atomic
 from fewseg.platform import results, store
 from fewseg.platform.environment import in_job, redacted
 from fewseg.platform.journal import Journal
+from fewseg.platform.signals import Interrupted
 from fewseg.settings import flattened
 
 FORMAT = 1
 PATIENCE_SECONDS = 15 * 60
-
-
-class Interrupted(FewsegError):
-    """The run was asked to stop, and did."""
 
 
 class Run:
@@ -97,6 +95,12 @@ class Run:
             self._lock.release()
         if not delivered:
             warn(f"The tracking store lacks part of this run. Once it is back, `fewseg resume {self.id}` sends it.")
+
+    def discard(self) -> None:
+        """Take back a closed run that never began, so that a mistyped path leaves no trace."""
+        with suppress(FewsegError), store.asking(f"run {self.id}") as client:
+            client.delete_run(self.id)
+            shutil.rmtree(self.folder)
 
     def __enter__(self) -> Self:
         return self

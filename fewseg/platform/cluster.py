@@ -1,0 +1,202 @@
+"""Being connected to Ray: the cluster in RAY_ADDRESS, or else one that lives and dies with this process."""
+
+import json
+import logging
+import os
+import secrets
+import shutil
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import fewseg
+from fewseg.errors import FewsegError
+from fewseg.platform import s3, store
+from fewseg.platform.environment import cluster_address, in_job, redacted, variables
+from fewseg.settings import read_settings
+
+# Set for everything in an embedded cluster: "dashboard" or "bare".
+EMBEDDED = "FEWSEG_EMBEDDED_RAY"
+
+
+@contextmanager
+def connected(cpus: int = 1, *, dashboard: bool = False) -> Iterator[None]:
+    """Ray, ready for use. If it already is, nothing changes.
+
+    An embedded cluster offers at least `cpus` CPUs. Ray's `dashboard` costs a dozen processes, and is needed only
+    where trainings may be killed while the cluster lives on, as in a search.
+    """
+    if ray.is_initialized():
+        yield
+    elif address := cluster_address():
+        with _attached(address):
+            yield
+    else:
+        with _embedded(cpus, dashboard):
+            yield
+
+
+def capacity() -> dict[str, float]:
+    """The most CPUs and GPUs that the cluster can ever have: its nodes now, or its autoscaler's limits."""
+    most = {name: ray.cluster_resources().get(name, 0) for name in ("CPU", "GPU")}
+    launched = Path.home() / "ray_bootstrap_config.yaml"  # `ray up` leaves it on the head
+    config = read_settings(launched) if launched.exists() and EMBEDDED not in os.environ else {}
+    for name in most:
+        nodes, head = [], 0
+        for kind, group in config.get("available_node_types", {}).items():
+            amount = group.get("resources", {}).get(name, 0)
+            head += amount if kind == config.get("head_node_type") else 0
+            nodes += [amount] * group.get("max_workers", 0)
+        scaled = head + sum(sorted(nodes, reverse=True)[: config.get("max_workers")])
+        most[name] = max(most[name], scaled, float(os.environ.get(f"FEWSEG_CLUSTER_{name}S", 0)))
+    return most
+
+
+def worker_resources(workers: int, device: str = "auto") -> dict[str, float]:
+    """What each of `workers` workers reserves. Refuses a number that could never start."""
+    most = capacity()
+    where = "this machine" if EMBEDDED in os.environ else "the cluster"
+    name = "GPU" if device == "cuda" or (device == "auto" and most["GPU"]) else "CPU"
+    if workers > most[name]:
+        mend = ", or use CPUs with --set device=cpu" if name == "GPU" else ""
+        hint = "" if EMBEDDED in os.environ else f" If it autoscales, state its limit in FEWSEG_CLUSTER_{name}S there."
+        raise FewsegError(
+            f"The job needs {workers} {name}{'s' * (workers > 1)}, one a worker, and {where} can have at most "
+            f"{most[name]:g}. Lower --workers{mend}.{hint}"
+        )
+    if name == "GPU":
+        return {"GPU": 1, "CPU": 1}
+    sizes = [int(node["Resources"].get("CPU", 0)) for node in _nodes()]
+    fitting = (n for n in range(max(sizes), 0, -1) if sum(size // n for size in sizes) >= workers)
+    return {"CPU": next(fitting, 1)}
+
+
+def check_data(source: str) -> None:
+    """Refuse data that some node which might train could not read."""
+    if s3.is_s3(source):
+        s3.listing(source)
+        return
+    here = ray.get_runtime_context().get_node_id()
+    exists = ray.remote(num_cpus=0)(os.path.exists)
+    for node in _nodes():
+        if node["NodeID"] == here:
+            found = Path(source).exists()
+        else:
+            found = ray.get(exists.options(scheduling_strategy=on_node(node["NodeID"])).remote(source))
+        if not found:
+            raise FewsegError(
+                f"The cluster's node {node['NodeManagerHostname']} cannot see {source}. Put the data on a disk that "
+                f"all nodes share, or upload it with `fewseg data push {source} s3://BUCKET/PREFIX` and train on that."
+            )
+
+
+def on_node(node_id: str | None = None) -> NodeAffinitySchedulingStrategy:
+    """The `scheduling_strategy` for one node, by default this one."""
+    return NodeAffinitySchedulingStrategy(node_id or ray.get_runtime_context().get_node_id(), soft=False)
+
+
+def _nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+@contextmanager
+def _attached(address: str) -> Iterator[None]:
+    # Only what holds no secret: a runtime environment is shown on Ray's dashboard.
+    shared = {"FEWSEG_HOME": str(store.database().parent)} if store.is_embedded() and in_job() else {}
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+        if (value := os.environ.get(name)) and value == redacted(value):
+            shared[name] = value
+    if in_job():  # its code is on its way already, and Ray refuses a variable that the job has set
+        given = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])["runtime_env"].get("env_vars", {})
+        environment: dict[str, Any] = {"env_vars": {name: shared[name] for name in shared.keys() - given.keys()}}
+    else:
+        environment = {"env_vars": shared, "py_modules": [fewseg], "excludes": ["__pycache__"]}
+    try:
+        _init(address=address, runtime_env=environment)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise FewsegError(
+            f"Cannot join the Ray cluster at {redacted(address)}, which RAY_ADDRESS names: {redacted(error)}\n"
+            "Unset RAY_ADDRESS to run on this machine."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(cpus: int, dashboard: bool) -> Iterator[None]:
+    # Private, and short: it holds sockets, whose paths may have 107 bytes at most.
+    scratch = Path(tempfile.mkdtemp(prefix="fewseg", dir="/tmp" if os.name == "posix" else None))
+    # Unless this file is in its home, Ray's head asks the cloud metadata addresses which cloud it is on.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    lasting = {
+        EMBEDDED: "dashboard" if dashboard else "bare",
+        "FEWSEG_HOME": str(store.database().parent),
+        "RAY_TMPDIR": str(scratch),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes Ray use 127.0.0.1, on Linux too
+        "NCCL_SOCKET_IFNAME": "lo",
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    workers = {"env_vars": {"HOME": str(Path.home())}}
+    clustered, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # read at import
+    others = set(psutil.Process().children())
+    try:
+        with variables(lasting):
+            AuthenticationTokenLoader.instance().reset_cache()
+            try:
+                with variables({"HOME": str(scratch)}):
+                    _init(
+                        address="local",
+                        num_cpus=max(cpus, ray._private.utils.get_num_cpus()),
+                        include_dashboard=dashboard,
+                        dashboard_host="127.0.0.1",
+                        dashboard_port=0,
+                        runtime_env=workers,
+                        _system_config={"prestart_worker_first_driver": False, "enable_worker_prestart": False},
+                    )
+                ours = set(psutil.Process().children()) - others
+                try:
+                    yield
+                finally:
+                    _shut_down(ours)
+            finally:
+                ray.shutdown()
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = clustered
+        AuthenticationTokenLoader.instance().reset_cache()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _init(**options: Any) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    finally:
+        if threading.current_thread() is threading.main_thread() and handler is not None:
+            signal.signal(signal.SIGTERM, handler)  # Ray's own would exit without saving
+
+
+def _shut_down(servers: set[psutil.Process]) -> None:
+    """Ray's workers and agents outlive `ray.shutdown` by some seconds; wait for none of them."""
+    descendants = []
+    for server in servers:
+        with suppress(psutil.Error):
+            descendants += server.children(recursive=True)
+    ray.shutdown(wait_for_processes=True)
+    for process in descendants:
+        with suppress(psutil.Error):
+            process.kill()

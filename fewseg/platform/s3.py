@@ -1,0 +1,198 @@
+"""Data in S3 or any S3-compatible store: a cache on each node, and uploads that never overwrite."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, TypeVar
+
+from filelock import FileLock
+
+from fewseg.console import track
+from fewseg.errors import FewsegError
+from fewseg.files import atomic, home
+from fewseg.platform.environment import redacted
+
+THREADS = 8
+T = TypeVar("T")
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    etag: str
+
+
+def is_s3(place: object) -> bool:
+    return str(place).startswith("s3://")
+
+
+def parse(url: str) -> tuple[str, str]:
+    """The bucket and the key or prefix, without slashes at its ends."""
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    if not is_s3(url) or not bucket or "@" in bucket or ":" in bucket:
+        shown = "s3://..." if is_s3(url) else redacted(url)  # what stands before a key may be a secret
+        raise FewsegError(
+            f"{shown} is not of the form s3://BUCKET/PREFIX. Credentials go in AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, and another endpoint in AWS_ENDPOINT_URL."
+        )
+    return bucket, key.strip("/")
+
+
+def listing(url: str) -> list[Entry]:
+    """The object at `url` or else every object below it; an error if there is none."""
+    bucket, key = parse(url)
+    with _connection(url) as client:
+        entries = _list(client, bucket, key)
+    if not entries:
+        raise FewsegError(f"There is nothing at {url}. Check the prefix, or upload with `fewseg data push`.")
+    return entries
+
+
+def local(place: str | Path) -> Path:
+    """`place` on this machine: itself, or for s3:// a copy in the cache, where each object is fetched once."""
+    if not is_s3(place):
+        return Path(place)
+    url = str(place)
+    bucket, key = parse(url)
+    if key.lower().endswith(".csv"):  # a manifest names files beside it
+        folder, _, name = key.rpartition("/")
+        return local(f"s3://{bucket}/{folder}") / name
+    entries = listing(url)
+    if entries[0].key == key:
+        entries = entries[:1]
+    with _connection(url) as client:
+        origin = f"{client.meta.endpoint_url}/{bucket}"
+        copy = home() / "s3" / "sets" / _digest(origin, key, entries) / (PurePosixPath(key).name or bucket)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+
+        def fetch(entry: Entry) -> Path:
+            cached = home() / "s3" / "objects" / _digest(origin, entry)
+            if not cached.exists():
+                body = client.get_object(Bucket=bucket, Key=entry.key, IfMatch=entry.etag)["Body"]
+                with atomic(cached) as draft, draft.open("wb") as file:
+                    shutil.copyfileobj(body, file, 1 << 20)
+            return cached
+
+        with FileLock(copy.parent.with_suffix(".lock")):
+            if not copy.exists():
+                names = [_below(entry.key, key, url) for entry in entries]
+                files = _in_parallel(fetch, entries, "Fetching")
+                with atomic(copy) as draft:
+                    for name, file in zip(names, files, strict=True):
+                        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                        os.link(file, draft / name)
+    return copy
+
+
+def push(data: str | Path, prefix: str) -> dict[str, Any]:
+    """Upload the folder `data` to `prefix`, leaving out hidden files. Run again, it sends only what is missing."""
+    root = Path(data).expanduser()
+    if not root.is_dir():
+        raise FewsegError(f"{root} is not a folder. Give the folder that holds the data set.")
+    bucket, key = parse(prefix)
+    files = {str(PurePosixPath(key, path.relative_to(root).as_posix())): path for path in _visible_files(root)}
+    if not files:
+        raise FewsegError(f"{root} holds no files.")
+    with _connection(prefix) as client:
+        present = {entry.key: entry for entry in _list(client, bucket, key) if entry.key in files}
+
+        def differs(entry: Entry) -> bool:
+            if entry.size != files[entry.key].stat().st_size:
+                return True
+            noted = client.head_object(Bucket=bucket, Key=entry.key)["Metadata"].get("sha256")
+            algorithm, theirs = ("sha256", noted) if noted else ("md5", entry.etag.strip('"'))
+            return _hash(files[entry.key], algorithm) != theirs
+
+        def upload(name: str) -> None:
+            note = {"Metadata": {"sha256": _hash(files[name], "sha256")}}
+            client.upload_file(str(files[name]), bucket, name, ExtraArgs=note)
+
+        verdicts = _in_parallel(differs, list(present.values()), "Comparing")
+        if clashes := [name for name, verdict in zip(present, verdicts, strict=True) if verdict]:
+            raise FewsegError(
+                f"s3://{bucket}/{clashes[0]} exists with other content ({len(clashes)} such in all), so nothing was "
+                "uploaded. Choose another prefix, or delete those objects first."
+            )
+        missing = [name for name in files if name not in present]
+        _in_parallel(upload, missing, "Uploading")
+    return {
+        "prefix": f"s3://{bucket}/{key}",
+        "uploaded": len(missing),
+        "skipped": len(present),
+        "bytes": sum(files[name].stat().st_size for name in missing),
+    }
+
+
+def check_bucket(url: str) -> None:
+    bucket, key = parse(url)
+    with _connection(url) as client:
+        client.list_objects_v2(Bucket=bucket, Prefix=f"{key}/" if key else "", MaxKeys=1)
+
+
+@contextmanager
+def _connection(url: str) -> Iterator[Any]:
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+    endpoint = os.environ.get("MLFLOW_S3_ENDPOINT_URL") if "AWS_ENDPOINT_URL" not in os.environ else None
+    config = Config(connect_timeout=10, retries={"mode": "standard"}, max_pool_connections=4 * THREADS)
+    try:
+        yield boto3.session.Session().client("s3", endpoint_url=endpoint, config=config)
+    except NoCredentialsError:
+        raise FewsegError(
+            f"No credentials for {url}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; "
+            "to use this machine's EC2 instance role, set AWS_EC2_METADATA_DISABLED=false."
+        ) from None
+    except (BotoCoreError, ClientError, boto3.exceptions.Boto3Error) as error:
+        raise TransferError(
+            f"Cannot use {url}: {redacted(error)}\nCheck the bucket's name, the credentials and AWS_ENDPOINT_URL."
+        ) from None
+
+
+class TransferError(FewsegError):
+    """The store did not answer, or refused. It may not next time."""
+
+
+def _list(client: Any, bucket: str, key: str) -> list[Entry]:
+    # With the slash, a role that may list only this prefix is enough, and "set" does not take in "set2".
+    pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{key}/" if key else "")
+    found = [item for page in pages for item in page.get("Contents", []) if not item["Key"].endswith("/")]
+    if not found and key:
+        first = client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents", [])
+        found = [item for item in first if item["Key"] == key]
+    return [Entry(item["Key"], item["Size"], item["ETag"]) for item in found]
+
+
+def _below(key: str, prefix: str, url: str) -> PurePosixPath:
+    name = PurePosixPath(key.removeprefix(prefix).lstrip("/"))
+    if ".." in name.parts or "\\" in key:
+        raise FewsegError(f"{url} holds the key {key!r}, which is no safe file name. Rename or delete it.")
+    return name
+
+
+def _visible_files(root: Path) -> Iterator[Path]:
+    for path in sorted(root.iterdir()):
+        if not path.name.startswith("."):
+            yield from _visible_files(path) if path.is_dir() else [path]
+
+
+def _in_parallel(work: Callable[[Any], T], items: Sequence[Any], description: str) -> list[T]:
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        return list(track(pool.map(work, items), description, len(items)))
+    finally:
+        pool.shutdown(cancel_futures=True)  # Ctrl-C need not wait for the whole queue
+
+
+def _hash(path: Path, algorithm: str) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
