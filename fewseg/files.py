@@ -1,6 +1,7 @@
 """Where state lives, and writing files so that neither a crash nor a spreadsheet does harm."""
 
 import csv
+import hashlib
 import io
 import os
 import shutil
@@ -10,12 +11,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fewseg import __version__
+
 
 def home() -> Path:
     """`FEWSEG_HOME`, private to the user when we create it: the cache holds patient images."""
     path = Path(os.environ.get("FEWSEG_HOME") or "~/.fewseg").expanduser().resolve()
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
+
+
+def cache_path(kind: str, suffix: str, *key: object) -> Path:
+    """Where the cache keeps what follows from `key`. Each release has its own entries, as its rules may differ."""
+    digest = hashlib.sha256(repr((__version__, *key)).encode()).hexdigest()[:32]
+    return home() / "cache" / kind / f"{digest}{suffix}"
 
 
 @contextmanager

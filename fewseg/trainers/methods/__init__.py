@@ -1,0 +1,42 @@
+"""Methods by name."""
+
+from pkgutil import resolve_name
+
+from fewseg.errors import FewsegError, unknown
+from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
+from fewseg.trainers.methods.cps import Cps
+from fewseg.trainers.methods.ict import Ict
+from fewseg.trainers.methods.pict import Pict
+from fewseg.trainers.methods.relabel import Relabel
+from fewseg.trainers.methods.supervised import Supervised
+
+__all__ = ["METHODS", "Kit", "Losses", "Method", "MethodSettings", "method_class", "register_method", "together"]
+
+DEFAULT_METHOD = "relabel"
+
+METHODS: dict[str, type[Method]] = {
+    "supervised": Supervised,
+    "pict": Pict,
+    "cps": Cps,
+    "ict": Ict,
+    "relabel": Relabel,
+}
+
+
+def register_method(name: str, method: type[Method]) -> None:
+    """Make `method` available by `name` in this process. Other processes find it as `module:Class`."""
+    METHODS[name] = method
+
+
+def method_class(name: str) -> type[Method]:
+    if name in METHODS:
+        return METHODS[name]
+    if ":" not in name:
+        raise FewsegError(unknown("method", name, METHODS))
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise FewsegError(f"Cannot import the method {name!r}: {error}. Is its module on PYTHONPATH?") from None
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise FewsegError(f"{name!r} is not a subclass of fewseg.trainers.methods.Method.")
+    return found

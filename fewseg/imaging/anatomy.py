@@ -1,0 +1,94 @@
+"""What label maps show about their classes: which are one piece, and which belong to one side of the body."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import ndimage
+
+from fewseg.imaging.classes import IGNORE
+
+_TOUCHING = np.ones((3, 3, 3), bool)
+
+
+def _boxes(labels: np.ndarray) -> dict[int, tuple[slice, ...]]:
+    found = enumerate(ndimage.find_objects(labels, IGNORE - 1), start=1)
+    return {index: box for index, box in found if box is not None}
+
+
+def _pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The connected pieces of `mask`, numbered from 1, and the size of each."""
+    pieces, _ = ndimage.label(mask, _TOUCHING)
+    return pieces, np.bincount(pieces[mask])[1:]
+
+
+def in_one_piece(labels: np.ndarray) -> dict[int, bool]:
+    """For each class present: is it one piece, but for specks that a brush leaves?"""
+    sizes = {index: _pieces(labels[box] == index)[1] for index, box in _boxes(labels).items()}
+    return {index: bool(size.max() >= 0.98 * size.sum()) for index, size in sizes.items()}
+
+
+def keep_largest(labels: np.ndarray, classes: tuple[int, ...]) -> None:
+    """Turn all but the largest piece of each of `classes` into background, in place."""
+    for index, box in _boxes(labels).items() if classes else ():
+        if index in classes:
+            mask = labels[box] == index
+            pieces, sizes = _pieces(mask)
+            if len(sizes) > 1:
+                labels[box][mask & (pieces != sizes.argmax() + 1)] = 0
+
+
+@dataclass(frozen=True)
+class _Outline:
+    size: int
+    centre: np.ndarray
+    spread: np.ndarray
+    exposed: float
+    """The share of its in-plane rim that is background."""
+
+
+def _outline(labels: np.ndarray, index: int) -> _Outline:
+    mask = labels == index
+    points = np.argwhere(mask)
+    rim = ndimage.binary_dilation(mask, _TOUCHING[:1]) & ~mask
+    return _Outline(len(points), points.mean(0), points.std(0) + 0.5, float((labels[rim] == 0).sum() / (rim.sum() + 1)))
+
+
+def _mirror_each_other(a: _Outline, b: _Outline, axis: int, spacing: np.ndarray) -> bool:
+    apart = np.abs(a.centre - b.centre) * spacing
+    return bool(
+        0.5 < a.size / b.size < 2
+        and (np.abs(np.log(a.spread / b.spread)) < 0.45).all()
+        and apart[axis] > 2 * max(np.delete(apart, axis).max(), a.spread[axis] * spacing[axis])
+        and abs(a.exposed - b.exposed) < 0.35
+    )
+
+
+def _has_twin(image: np.ndarray, mask: np.ndarray, axis: int) -> bool:
+    """Does the image repeat this structure across the body's midline, where the class does not?"""
+    mass = (image > image.mean()).sum(tuple(other for other in range(3) if other != axis)) + 1e-9
+    positions = np.arange(len(mass))
+    across = np.clip(np.rint(2 * np.average(positions, weights=mass) - positions).astype(int), 0, len(mass) - 1)
+    if (mask & mask.take(across, axis)).sum() > 0.1 * mask.sum():
+        return False
+    around = ndimage.binary_dilation(mask, _TOUCHING[:1], iterations=3)
+    here, there = image[around], image.take(across, axis)[around]
+    return bool(here.std() > 0 and there.std() > 0 and np.corrcoef(here, there)[0, 1] > 0.55)
+
+
+def sided(image: np.ndarray, labels: np.ndarray, spacing: tuple[float, ...], axes: tuple[int, ...]) -> dict[int, bool]:
+    """For each class present: would a flip along one of `axes` make it look like something else?
+
+    That is so for a left and a right hip, and for a left hip alone whose twin counts as background.
+    """
+    strides = [max(1, side // 64) for side in labels.shape]
+    coarse = tuple(slice(None, None, stride) for stride in strides)
+    labels, step = np.ascontiguousarray(labels[coarse]), np.multiply(spacing, strides)
+    image = np.clip(image[coarse], *np.percentile(image[coarse], [1, 99])).astype(np.float32)
+    image = ndimage.gaussian_filter(image, (0, 1, 1))
+    outlines = {index: _outline(labels, index) for index in _boxes(labels)}
+    verdict = {index: any(_has_twin(image, labels == index, axis) for axis in axes) for index in outlines}
+    for a, b in combinations(outlines, 2):
+        if any(_mirror_each_other(outlines[a], outlines[b], axis, step) for axis in axes):
+            verdict[a] = verdict[b] = True
+    return verdict

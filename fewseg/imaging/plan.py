@@ -1,0 +1,155 @@
+"""The plan: how scans are laid out, scaled, cut into patches and flipped. It travels with the model."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.geometry import Grid, canonical
+from fewseg.settings import Settings
+
+Scaling = Literal["percentile", "slice"]
+Axis = Literal["z", "y", "x"]
+
+MAX_PREPARED_VOXELS = 2**30
+
+
+class PlanSettings(Settings):
+    """Each part of the plan that is left unset comes from the data."""
+
+    dims: Literal[2, 3] | None = None
+    """Train on slices (2) or on volumes (3). Unset: slices for pictures and for stacks of few, thick slices."""
+    spacing: tuple[PositiveFloat, ...] | None = None
+    """Voxel size in mm to resample to, as [y, x] or [z, y, x]."""
+    patch: tuple[PositiveInt, ...] | None = None
+    """Patch size in voxels, as [y, x] or [z, y, x]."""
+    patch_2d: int = Field(256, ge=16)
+    """A derived 2D patch has at most this side squared."""
+    patch_3d: int = Field(112, ge=16)
+    """A derived 3D patch has at most this side cubed."""
+    context: float = Field(0.5, ge=0, le=1)
+    """Scans are coarsened until a derived patch spans this share of a typical one. 0 keeps their resolution."""
+    resize: bool = False
+    """In 2D, stretch every slice to the patch, whatever its spacing, as the ACDC benchmark does."""
+    foreground: float | None = Field(None, ge=0, le=1)
+    """Share of labelled patches placed on a structure. Unset: the more, the smaller the patch is."""
+    window: tuple[float, PositiveFloat] | Literal["auto", "none"] = "auto"
+    """CT window as [level, width] in HU. `auto` fits one to the labelled structures if the scans are CT."""
+    scaling: Scaling = "percentile"
+    """Without a window: each scan's 0.5th to 99.5th percentile, or each slice's range, becomes 0 to 1."""
+    median: int = Field(0, ge=0, le=9)
+    """Side of a median filter run over each slice; 0 for none."""
+    crop: tuple[PositiveInt, ...] | None = None
+    """Keep only this many central voxels of each scan, as [y, x] or [z, y, x]; the rest counts as background."""
+    flips: tuple[Axis, ...] | None = None
+    """Axes that training and test-time augmentation may flip. Unset: none if a class belongs to one side."""
+    turns: bool | None = None
+    """Whether training may turn slices by quarter-turns."""
+
+
+class Layout(Settings):
+    """Which way round the network sees a scan."""
+
+    dims: Literal[2, 3]
+    crop: tuple[int, ...] | None = None
+
+    def view(self, array: np.ndarray, grid: Grid) -> np.ndarray:
+        """`array` (..., z, y, x) on `grid`, as the network sees it. Writing to the view writes to `array`."""
+        array, upright = canonical(array, grid)
+        if self.dims == 2:
+            array = np.moveaxis(array, slice_axis(upright) - 3, -3)
+        if self.crop:
+            sides = zip(array.shape[-len(self.crop) :], self.crop, strict=True)
+            array = array[..., *(slice(max(0, side - keep) // 2, (side + keep) // 2) for side, keep in sides)]
+        return array
+
+    def extent(self, grid: Grid) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
+        """The shape of a `view`, and its spacing if known."""
+        nothing = np.broadcast_to(np.uint8(0), grid.shape)
+        upright = canonical(nothing, grid)[1]
+        first = slice_axis(upright) if self.dims == 2 else 0
+        order = [first, *(axis for axis in range(3) if axis != first)]
+        spacing = None if upright.spacing is None else tuple(float(upright.spacing[axis]) for axis in order)
+        return self.view(nothing, grid).shape, spacing
+
+
+def slice_axis(grid: Grid) -> int:
+    """The axis along which a scan was acquired slice by slice: the flat one, else the clearly thickest."""
+    if 1 in grid.shape:
+        return grid.shape.index(1)
+    thickness = 1 / np.array(grid.shape) ** 0.5 if grid.spacing is None else np.array(grid.spacing)
+    return int(thickness.argmax()) if thickness.max() > 1.6 * np.median(thickness) else 0
+
+
+class Preparation(Layout):
+    """All that decides a prepared array, and so its key in the cache."""
+
+    spacing: tuple[float, ...] | None
+    """mm a prepared voxel along the last `dims` axes; None if the training scans had no spacing."""
+    zoom: tuple[float, ...]
+    """Prepared voxels for each voxel of a typical training scan."""
+    typical: tuple[int, ...]
+    """The prepared size of a typical training scan."""
+    resize: bool = False
+    windows: tuple[tuple[float, float] | None, ...]
+    """For each channel, the fixed range that becomes 0 to 1, or None for `scaling`."""
+    scaling: Scaling = "percentile"
+    median: int = 0
+
+    @property
+    def channels(self) -> int:
+        return len(self.windows)
+
+    def prepared_shape(self, grid: Grid) -> tuple[int, ...]:
+        shape, spacing = self.extent(grid)
+        sides = np.array(shape[-self.dims :], float)
+        if self.resize:
+            sides = np.array(self.typical, float)
+        elif spacing and self.spacing:
+            sides *= np.divide(spacing[-self.dims :], self.spacing)
+        elif self.dims == 2:  # Pictures with no spacing: assume a like field of view, not a like pixel.
+            sides *= math.sqrt(math.prod(self.typical) / sides.prod())
+        else:
+            sides *= self.zoom
+        result = (*shape[: -self.dims], *(max(1, round(round(side, 3))) for side in sides))
+        if math.prod(result) > MAX_PREPARED_VOXELS:
+            raise FewsegError(
+                f"A scan of {shape} voxels of {spacing} mm would be {result} at the plan's {self.spacing} mm, past "
+                f"the limit of {MAX_PREPARED_VOXELS:,} voxels. Check that its header gives the spacing in mm."
+            )
+        return result
+
+
+class Plan(Preparation):
+    patch: tuple[int, ...]
+    foreground: float
+    flips: tuple[Axis, ...]
+    turns: bool
+    sided: tuple[int, ...] = ()
+    """Indices of the classes that belong to one side."""
+    one_piece: tuple[int, ...] = ()
+    """Indices of the classes that were one piece in every labelled case."""
+
+    @property
+    def flip_axes(self) -> tuple[int, ...]:
+        """`flips`, counted from the last axis."""
+        return tuple(sorted({"zyx".index(axis) - 3 for axis in self.flips} & set(range(-self.dims, 0))))
+
+    def describe(self) -> dict[str, str]:
+        def sides(values: tuple[float, ...]) -> str:
+            return " x ".join(f"{value:.4g}" for value in values)
+
+        rule = "each slice's range" if self.scaling == "slice" else "percentiles 0.5 to 99.5"
+        spacing = f"{sides(self.spacing)} mm" if self.spacing else "unknown"
+        return {
+            "network": f"{self.dims}D",
+            "spacing": "slices stretched to the patch" if self.resize else spacing,
+            "typical size": sides(self.typical),
+            "patch": sides(self.patch),
+            "patches on a structure": f"{self.foreground:.0%}",
+            "intensity": ", ".join(f"CT window {w[0]:.0f} to {w[1]:.0f} HU" if w else rule for w in self.windows),
+            "flips": ", ".join(self.flips) or ("none: some classes belong to one side" if self.sided else "none"),
+            "quarter-turns": "yes" if self.turns else "no",
+        }

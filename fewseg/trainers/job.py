@@ -1,0 +1,119 @@
+"""A whole training job on one worker: assemble, train, choose the weights, save and score them."""
+
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fewseg.imaging.dataset import Dataset
+from fewseg.trainers import workers
+from fewseg.trainers.assembly import JobData, build_step, build_validator, compiles, inspect_job
+from fewseg.trainers.checkpoint import Progress, load_checkpoint
+from fewseg.trainers.loop import Loop
+from fewseg.trainers.methods import method_class
+from fewseg.trainers.model import Model
+from fewseg.trainers.reporting import Reporter
+from fewseg.trainers.runtime import Runtime, explain_out_of_memory
+from fewseg.trainers.scoring import closing_scores
+from fewseg.trainers.spec import JobSpec
+
+__all__ = ["build_loop", "inspect_job", "run_job"]
+
+_PATIENTS_TO_CHOOSE_ON = 3
+
+
+def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, checkpoint: Path | None = None) -> Loop:
+    runtime, dataset = Runtime.choose(spec.device, spec.precision), data.dataset
+    step = build_step(spec, data, runtime)
+    progress = load_checkpoint(checkpoint, step, dataset.fingerprint) if checkpoint else Progress()
+    facts = {
+        "fingerprint": dataset.fingerprint,
+        "cohort": dataset.cohort,
+        "split": dataset.split(),
+        "labelled_patients": dataset.labelled_patients,
+        "classes": dataset.classes.model_dump(mode="json"),
+        "plan": data.plan.model_dump(mode="json"),
+        "notes": list(dataset.notes),
+        "runtime": runtime.describe()
+        | {
+            "workers": workers.count(),
+            "batch": spec.total_batch(data.plan.dims, workers.count()),
+            "compiled": compiles(spec, data.plan, runtime),
+            "resident": not any(pool and pool.rotates for pool in (step.sampler.labelled, step.sampler.unlabelled)),
+        },
+    }
+    validator = build_validator(spec, data, runtime)
+    return Loop(step, validator, progress, reporter, facts, folder / "checkpoint.safetensors")
+
+
+def run_job(
+    spec: JobSpec, folder: Path, reporter: Reporter, *, data: Path | None = None, checkpoint: Path | None = None
+) -> dict[str, Any]:
+    """Train into `folder`, going on from `checkpoint` if given. `data` is a local copy of `spec.source`."""
+    began = time.monotonic()
+    mend = "Lower batch, plan.patch_2d or plan.patch_3d, or memory_gb; or use --preset quick."
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
+    with explain_out_of_memory(mend), torch.random.fork_rng(gpus):
+        prepared = inspect_job(spec, data)
+        loop = build_loop(spec, prepared, folder, reporter, checkpoint)
+        earlier = loop.progress.seconds
+        loop.run()
+
+        dataset, progress = prepared.dataset, loop.progress
+        if keeps_best := _keeps_best(spec, dataset, progress):
+            loop.network.load_state_dict(progress.best_weights)
+        job = spec.model_dump(mode="json")
+        model = Model(loop.network, spec.network, prepared.plan, dataset.classes, job, loop.step.runtime)
+        if workers.rank() == 0:
+            # Left by an attempt at this same run that ended while scoring.
+            shutil.rmtree(folder / "model", ignore_errors=True)
+            model.save(folder / "model")
+        scores = closing_scores(model, dataset, spec.scoring, folder / "validation.png")
+    reporter.picture(folder / "validation.png")
+    return {
+        "model": str(folder / "model"),
+        "steps": progress.step,
+        "seconds": earlier + time.monotonic() - began,
+        **scores,
+        "kept_step": progress.best_step if keeps_best else progress.step,
+        "warmup_start": progress.warmup_start,
+        "basis": dataset.basis,
+        "warnings": _warnings(loop, dataset, scores["validation"]),
+    }
+
+
+def _collapsed(progress: Progress) -> bool:
+    return progress.last_dice < 0.7 * progress.best_dice and progress.best_dice > 0.2
+
+
+def _keeps_best(spec: JobSpec, dataset: Dataset, progress: Progress) -> bool:
+    if spec.scoring.keep != "auto":
+        return spec.scoring.keep == "best"
+    patients = {case.patient for case in dataset.validation}
+    return _collapsed(progress) or (dataset.held_out and len(patients) >= _PATIENTS_TO_CHOOSE_ON)
+
+
+def _warnings(loop: Loop, dataset: Dataset, validation: dict[str, Any]) -> list[str]:
+    spec, progress, found = loop.spec, loop.progress, []
+    if _collapsed(progress):
+        found.append(
+            f"Training collapsed: validation Dice fell from {progress.best_dice:.3f} at step {progress.best_step} to "
+            f"{progress.last_dice:.3f}. Raise warmup.start and warmup.fit, or lower warmup.peak."
+        )
+    lost = [row["name"] for row in validation["classes"].values() if row["dice"] is not None and row["dice"] < 0.1]
+    if lost:
+        found.append(
+            f"Training collapsed or was too short for {', '.join(lost)}: validation Dice is under 0.1. "
+            "Train for more steps, and look at the labels with `fewseg check`."
+        )
+    if method_class(spec.method.name).uses_unlabelled and progress.warmup_start is None:
+        reason = "the teacher never fitted the labelled cases; train for more steps"
+        found.append(
+            f"{spec.method.name} trained on the labelled cases alone: "
+            f"{reason if dataset.unlabelled else 'the data has no unlabelled case'}."
+        )
+    if loop.runner.failure:
+        found.append(f"The step ran eagerly, as its capture in a CUDA graph failed: {loop.runner.failure}")
+    return found

@@ -1,0 +1,53 @@
+"""Losses as pure functions. Sums span the batches of all workers; voxels labelled `IGNORE` count nowhere."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fewseg.imaging.classes import IGNORE
+from fewseg.trainers.workers import total
+
+LossKind = Literal["dice", "ce", "both"]
+
+_SMOOTH = 1e-5
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    return logits.float().softmax(1)
+
+
+def hard(scores: Tensor) -> Tensor:
+    """The label map of logits or probabilities."""
+    return scores.detach().max(1).indices.to(torch.uint8)  # On the CPU `max` is several times faster than `argmax`.
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """(n, classes, voxels); all zero at `IGNORE`."""
+    return (
+        labels.flatten(1)[:, None] == torch.arange(classes, dtype=labels.dtype, device=labels.device)[:, None]
+    ).float()
+
+
+def segmentation_loss(logits: Tensor, labels: Tensor, kind: LossKind = "both") -> Tensor:
+    """Batch Dice loss with squared terms (background included), mean cross-entropy, or the mean of the two."""
+    log_p = logits.float().flatten(2).log_softmax(1)
+    truth = one_hot(labels, logits.shape[1])
+    p = log_p.exp() * (labels != IGNORE).flatten(1)[:, None]
+    parts = p * truth, p * p, truth, log_p * truth
+    overlap, predicted, actual, likelihood = total(torch.stack([part.sum((0, 2)) for part in parts]))
+    dice = 1 - ((2 * overlap + _SMOOTH) / (predicted + actual + _SMOOTH)).mean()
+    entropy = -likelihood.sum() / actual.sum().clamp(min=1)
+    return {"dice": dice, "ce": entropy, "both": (dice + entropy) / 2}[kind]
+
+
+def consistency_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """Mean squared difference from `target` probabilities."""
+    return (probabilities(logits) - target).square().mean()
+
+
+def overlaps(prediction: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """For each foreground class, twice the shared voxels and the two sizes' sum: Dice is their ratio."""
+    pairs = (labels.long() * classes + prediction)[labels != IGNORE]
+    confusion = pairs.bincount(minlength=classes**2).view(classes, classes)
+    return torch.stack([2 * confusion.diagonal(), confusion.sum(0) + confusion.sum(1)])[:, 1:]

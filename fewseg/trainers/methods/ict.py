@@ -1,0 +1,22 @@
+"""Interpolation consistency training: the prediction for a blend of images is the blend of their predictions."""
+
+from fewseg.trainers.losses import consistency_loss, segmentation_loss
+from fewseg.trainers.methods.base import Kit, Losses, Method, together
+from fewseg.trainers.methods.mixing import BetaWeights, MixingOptions, mix
+from fewseg.trainers.sampler import Batch
+
+
+class Ict(Method):
+    Options = MixingOptions
+
+    def __init__(self, options: MixingOptions, kit: Kit) -> None:
+        super().__init__(options, kit)
+        self.beta = BetaWeights(options.alpha)
+
+    def losses(self, batch: Batch) -> Losses:
+        weights = self.beta(batch.clean)
+        labelled, mixed = together(self.student, batch.labelled, mix(batch.unlabelled, weights))
+        return {
+            "supervised": segmentation_loss(labelled, batch.labels),
+            "consistency": consistency_loss(mixed, mix(self.teach(batch.clean), weights)),
+        }

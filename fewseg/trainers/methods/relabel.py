@@ -1,0 +1,51 @@
+"""Relabel: the teacher labels whole volumes, averaged over flips and cleaned, and the student trains on them.
+
+The student thus learns what averaging and cleaning add, and a step needs no pass of the teacher.
+"""
+
+import math
+from typing import Any
+
+from pydantic import Field
+
+from fewseg.trainers.drafting import Drafter
+from fewseg.trainers.losses import segmentation_loss
+from fewseg.trainers.methods.base import Losses, Method, MethodSettings, together
+from fewseg.trainers.sampler import Batch
+
+
+class RelabelOptions(MethodSettings):
+    rounds: int = Field(8, ge=1)
+    """How often the unlabelled scans are labelled anew."""
+    first_share: float = Field(0.4, gt=0, le=1)
+    """Share of the labelled scans, most confident first, kept in the first round."""
+    last_share: float = Field(1, gt=0, le=1)
+    """The same in the last round."""
+    effort: float = Field(1, gt=0)
+    """Voxels that a round may pass through the teacher for each that it trains on; beyond that it takes a sample."""
+
+
+class Relabel(Method):
+    Options = RelabelOptions
+
+    @classmethod
+    def recipe(cls, preset: str) -> dict[str, Any]:
+        return {"warmup.shape": "constant"} | ({"method.rounds": 4, "method.effort": 1.5} if preset == "quick" else {})
+
+    def between(self, elapsed: int, remaining: int, drafter: Drafter) -> None:
+        options = self.options
+        period = math.ceil(remaining / options.rounds)
+        if elapsed % period:
+            return
+        round_ = elapsed // period
+        drafts = drafter.draft(self.teacher, options.effort * period, round_)
+        share = options.first_share + (options.last_share - options.first_share) * round_ / max(1, options.rounds - 1)
+        drafts.sort(key=lambda draft: -draft.confidence)
+        drafter.adopt(drafts[: math.ceil(share * len(drafts))])
+
+    def losses(self, batch: Batch) -> Losses:
+        labelled, drafted = together(self.student, batch.labelled, batch.unlabelled)
+        return {
+            "supervised": segmentation_loss(labelled, batch.labels),
+            "drafts": segmentation_loss(drafted, batch.drafts),
+        }

@@ -1,0 +1,145 @@
+"""A trained model: weights, plan and class table; on disk, a folder of safetensors and JSON."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from fewseg import __version__
+from fewseg.errors import FewsegError
+from fewseg.files import atomic
+from fewseg.imaging.anatomy import keep_largest
+from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.geometry import Scan
+from fewseg.imaging.plan import Plan
+from fewseg.trainers.inference import OVERLAP, Segmenter
+from fewseg.trainers.networks import Frame, NetworkSettings, build_network
+from fewseg.trainers.prepare import SLAB_VOXELS, prepare_image
+from fewseg.trainers.resample import along, resize, restack, weights
+from fewseg.trainers.runtime import Runtime
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """All on the scan's own grid."""
+
+    labels: np.ndarray
+    """Class indices (z, y, x); `ClassTable.decode` gives the user's values."""
+    probabilities: np.ndarray | None = None
+    """(classes, z, y, x), in half precision, before cleaning."""
+    uncertainty: np.ndarray | None = None
+    """Entropy of the probabilities, from 0 (sure) to 1 (all classes alike)."""
+
+
+def frame_of(plan: Plan, classes: ClassTable) -> Frame:
+    return Frame(plan.channels, len(classes), plan.patch)
+
+
+def storable(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Copies that safetensors accepts."""
+    return {key: value.to("cpu", copy=True).contiguous() for key, value in state.items()}
+
+
+@dataclass(frozen=True)
+class Model:
+    network: nn.Module
+    settings: NetworkSettings
+    plan: Plan
+    classes: ClassTable
+    job: dict[str, Any] = field(default_factory=dict)
+    """The resolved settings of the run that trained it."""
+    runtime: Runtime = field(default_factory=Runtime.choose)
+
+    def save(self, folder: Path) -> None:
+        parts = {"network": self.settings, "plan": self.plan, "classes": self.classes}
+        record = {name: part.model_dump(mode="json") for name, part in parts.items()}
+        with atomic(folder) as draft:
+            draft.mkdir()
+            save_file(storable(self.network.state_dict()), draft / "weights.safetensors")
+            record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
+            (draft / "model.json").write_text(json.dumps(record, indent=2))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Model":
+        folder = Path(folder)
+        if not (folder / "model.json").is_file():
+            raise FewsegError(f"{folder} is not a fewseg model: it has no model.json. Give the folder `train` names.")
+        try:
+            record = json.loads((folder / "model.json").read_bytes())
+            if record["format"] > FORMAT:
+                raise FewsegError(f"{folder} was saved by fewseg {record['fewseg']}. Upgrade fewseg to open it.")
+            settings, plan = NetworkSettings(**record["network"]), Plan(**record["plan"])
+            classes = ClassTable(**record["classes"])
+            network = build_network(settings, frame_of(plan, classes))
+            network.load_state_dict(load_file(folder / "weights.safetensors"))
+            return cls(network.eval(), settings, plan, classes, record["job"])
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+            raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
+
+    def segment(
+        self,
+        scan: Scan,
+        *,
+        tta: bool = True,
+        clean: bool = True,
+        probabilities: bool = False,
+        uncertainty: bool = False,
+        overlap: float | None = None,
+    ) -> Segmentation:
+        grid, count = scan.grid, len(self.classes)
+        result = Segmentation(
+            np.zeros(grid.shape, np.uint8),
+            np.zeros((count, *grid.shape), np.float16) if probabilities else None,
+            np.zeros(grid.shape, np.float16) if uncertainty else None,
+        )
+        if result.probabilities is not None:
+            result.probabilities[0] = 1  # Outside a centre crop.
+        image = prepare_image(scan, self.plan)
+        shape = self.plan.extent(grid)[0]
+        labels = np.zeros(shape, np.uint8)
+        segmenter = Segmenter(self.network, self.plan, self.runtime, tta, OVERLAP if overlap is None else overlap)
+        depth = max(1, 2 * SLAB_VOXELS // (count * math.prod(shape[1:])))
+        rows, columns = (weights(old, new) for old, new in zip(image.shape[2:], shape[1:], strict=True))
+        start = 0
+        for slab in restack(segmenter.probabilities(image), image.shape[1], shape[0], depth):
+            slices = slice(start, start := start + slab.shape[1])
+            _paint(labels[slices], slab, rows, columns)
+            if probabilities or uncertainty:
+                slab = resize(slab, shape[1:])
+            if result.probabilities is not None:
+                self.plan.view(result.probabilities, grid)[:, slices] = slab.half().cpu().numpy()
+            if result.uncertainty is not None:
+                entropy = torch.special.entr(slab).sum(0) / math.log(count)
+                self.plan.view(result.uncertainty, grid)[slices] = entropy.clamp(0, 1).half().cpu().numpy()
+        if clean:
+            keep_largest(labels, self.plan.one_piece)
+        self.plan.view(result.labels, grid)[...] = labels
+        return result
+
+
+def _paint(labels: np.ndarray, slab: Tensor, rows: Tensor, columns: Tensor) -> None:
+    """Write the likeliest classes of `slab`, resampled in plane by `rows` and `columns`, into `labels`.
+
+    Where background wins at every voxel that contributes, it wins in the blend too, so only the rest is resampled.
+    """
+    found = (slab[1:].amax(0) > slab[0]).any(0).cpu()
+    if not found.any():
+        return
+    spans = []
+    for axis, matrix, hits in ((-2, rows, found.any(1)), (-1, columns, found.any(0))):
+        reached = matrix[:, hits].any(1).nonzero()
+        span = slice(int(reached[0]), int(reached[-1]) + 1)
+        sources = matrix[span].any(0).nonzero()
+        first, end = int(sources[0]), int(sources[-1]) + 1
+        slab = along(slab.narrow(axis, first, end - first), matrix[span, first:end].to(slab.device), axis)
+        spans.append(span)
+    labels[:, spans[0], spans[1]] = slab.max(0).indices.byte().cpu().numpy()

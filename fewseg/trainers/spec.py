@@ -1,0 +1,106 @@
+"""The job spec: every setting of a run, resolved from a preset, a file and the command line."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from fewseg.errors import FewsegError, unknown
+from fewseg.imaging.dataset import DataSettings
+from fewseg.imaging.plan import PlanSettings
+from fewseg.settings import Settings, merged, read_settings, validated
+from fewseg.trainers.augment import AugmentSettings
+from fewseg.trainers.methods import DEFAULT_METHOD, MethodSettings, method_class
+from fewseg.trainers.networks import NetworkSettings, network_builder
+from fewseg.trainers.presets import PRESETS
+from fewseg.trainers.runtime import Device, Precision
+from fewseg.trainers.schedules import EmaSettings, OptimiserSettings, WarmupSettings
+from fewseg.trainers.scoring import ScoringSettings
+
+
+class JobSpec(Settings):
+    source: str
+    """The data: a folder, a manifest or an s3:// prefix."""
+    preset: str = "default"
+    """`default`, `paper` or `quick`."""
+    steps: int = Field(20_000, ge=1)
+    """Optimiser steps."""
+    batch: int | None = Field(None, ge=1)
+    """Labelled patches a step over all workers, with as many unlabelled. Unset: the preset's, for 2D or 3D."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Decides the initial weights, the patches and their augmentation, but not the split."""
+    workers: int = Field(1, ge=1)
+    """Processes that share each batch, one a GPU."""
+    supervised_weight: float = Field(1, gt=0)
+    """Weight of the supervised term, (cross-entropy + Dice) / 2."""
+    device: Device = "auto"
+    """`auto` takes a GPU if there is one."""
+    precision: Precision = "auto"
+    """`auto` takes bf16 where the hardware computes in it."""
+    graph: bool = True
+    """On a GPU, capture the whole step in a CUDA graph."""
+    compile: bool | None = None
+    """Run the student through `torch.compile`. Unset: on a GPU, for runs long enough to repay it."""
+    memory_gb: float | None = Field(None, gt=0)
+    """Training data kept on each worker's device. Unset: a quarter of the GPU, or up to 2 GB on a CPU."""
+    checkpoint_minutes: float = Field(5, ge=0)
+    """Time between checkpoints."""
+    data: DataSettings = DataSettings()
+    plan: PlanSettings = PlanSettings()
+    method: SerializeAsAny[MethodSettings]
+    network: NetworkSettings = NetworkSettings()
+    optimiser: OptimiserSettings = OptimiserSettings()
+    ema: EmaSettings = EmaSettings()
+    warmup: WarmupSettings = WarmupSettings()
+    augment: AugmentSettings = AugmentSettings()
+    scoring: ScoringSettings = ScoringSettings()
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _own_options(cls, values: Any) -> Any:
+        return method_class(values["name"]).Options(**values) if isinstance(values, Mapping) else values
+
+    def total_batch(self, dims: int, workers: int) -> int:
+        """`batch`, rounded up so that several workers get a pair each, or more."""
+        batch = self.batch or PRESETS[self.preset].batch[dims]
+        return batch if workers == 1 else batch + -batch % (2 * workers)
+
+
+def _named(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """`method: pict` is short for `method: {name: pict}`, and likewise for the network."""
+    short = {key for key in ("method", "network") if key in layer and not isinstance(layer[key], Mapping)}
+    return {f"{key}.name" if key in short else key: value for key, value in layer.items()}
+
+
+def resolve_spec(
+    data: str | Path,
+    *,
+    method: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    labelled: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> JobSpec:
+    """Later layers win: the preset, the method's own recipe, the `config` file, the arguments, `settings`."""
+    source = str(data) if "://" in str(data) else str(Path(data).expanduser().resolve())
+    arguments = {"method": method, "network": network, "preset": preset, "data.labelled": labelled}
+    arguments |= {"steps": steps, "seed": seed, "workers": workers}
+    given = merged(
+        {"preset": "default", "method.name": DEFAULT_METHOD},
+        _named(read_settings(config) if config else {}),
+        _named({key: value for key, value in arguments.items() if value is not None}),
+        _named(settings or {}),
+        {"source": source},
+    )
+    preset = str(given["preset"])
+    if preset not in PRESETS:
+        raise FewsegError(unknown("preset", preset, PRESETS))
+    recipe = method_class(str(given["method"]["name"])).recipe(preset)
+    spec = validated(JobSpec, merged(PRESETS[preset].settings, recipe, given))
+    network_builder(spec.network.name)
+    return spec
