@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fewseg.cli._app import Json, app, emit
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[Path, typer.Argument(help="A label map, or a folder of them.")],
+    truth: Annotated[Path, typer.Argument(help="A label map, a folder of them, or a data set.")],
+    voxels: Annotated[bool, typer.Option("--voxels", help="Give distances in voxels, as SSL4MIS does.")] = False,
+    partial: Annotated[bool, typer.Option("--partial", help="Allow cases that have no prediction.")] = False,
+    classes: Annotated[str | None, typer.Option(help="Pick or merge classes, as data.classes does.")] = None,
+    not_labelled: Annotated[int | None, typer.Option(help="A value of the truth to leave out.")] = None,
+    sparse: Annotated[bool, typer.Option("--sparse", help="Leave out slices that are empty in the truth.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Score predictions against the truth, for each class and case."""
+    from fewseg.imaging import evaluation
+    from fewseg.settings import parse_assignments
+
+    listed = classes if not classes or classes.lstrip().startswith(("[", "{")) else f"[{classes}]"
+    choice = parse_assignments([f"classes={listed or ''}"])
+    scores = evaluation.evaluate(
+        predictions, truth, voxels=voxels, partial=partial, not_labelled=not_labelled, sparse=sparse, **choice
+    )
+    emit(scores, as_json, evaluation.scores_table(scores))

@@ -1,0 +1,136 @@
+"""The user's label values, and the class indices that networks and metrics work on."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from fewseg.errors import FewsegError, unknown
+from fewseg.settings import Settings
+
+IGNORE = 255
+COLOUR = 1 << 24
+"""In a colour mask a grey pixel has its level as value, and any other COLOUR + 0xRRGGBB."""
+
+Group = int | str | list[int | str]
+Choice = list[Group] | dict[str, Group]
+
+
+class ClassTable(Settings):
+    """Class i is written as `values[i]`. A value that the table does not mention is background."""
+
+    values: tuple[int, ...]
+    names: tuple[str, ...]
+    merged: dict[int, int] = {}
+    """Further values, each with the member of `values` that it counts as."""
+    not_labelled: int | None = None
+    """The value that becomes IGNORE."""
+    sparse: bool = False
+    """Whether slices with no label at all become IGNORE."""
+    segments: dict[str, int] = {}
+    """The value of each named segment, whichever number a file stores it under."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.values[:1] != (0,) or not len(set(self.values)) == len(self.names) == len(self.values) <= IGNORE:
+            raise ValueError(f"classes need distinct values, 0 first and at most {IGNORE}, and a name each")
+        return self
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def index(self, value: int) -> int:
+        if value == self.not_labelled:
+            return IGNORE
+        value = self.merged.get(value, value)
+        return self.values.index(value) if value in self.values else 0
+
+    def encode(self, raw: np.ndarray) -> np.ndarray:
+        """The user's values as uint8 class indices."""
+        if raw.dtype == np.uint8:
+            table = bytes(self.index(value) for value in range(256))
+            # Many times faster than indexing, which widens every voxel to 64 bits.
+            data = bytearray(np.ascontiguousarray(raw).data).translate(table)
+            return np.frombuffer(data, np.uint8).reshape(raw.shape)
+        indices = np.zeros(raw.shape, np.uint8)
+        for value in values_in(raw):
+            if index := self.index(value):
+                indices[raw == value] = index
+        return indices
+
+    def decode(self, indices: np.ndarray) -> np.ndarray:
+        """Class indices as the user's values, in the smallest type that holds them."""
+        table = np.zeros(256, np.min_scalar_type(max(self.values)))
+        table[: len(self)] = self.values
+        if table.dtype == indices.dtype == np.uint8:
+            data = bytearray(np.ascontiguousarray(indices).data).translate(table.tobytes())
+            return np.frombuffer(data, np.uint8).reshape(indices.shape)
+        return table[indices]
+
+
+def values_in(labels: np.ndarray) -> list[int]:
+    """The distinct values. Label maps are long runs, so only the voxels at which a run starts are sorted."""
+    flat = labels.ravel("K")
+    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[:1])).tolist()
+
+
+def segment_key(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def number_segments(files: Iterable[Mapping[int, str]]) -> dict[str, int]:
+    """One value for each segment name: the files' own if they agree, else in alphabetical order."""
+    pairs = {(segment_key(name), value) for names in files for value, name in names.items()}
+    numbers = dict(sorted(pairs))
+    if len(pairs) == len(numbers) == len(set(numbers.values())):
+        return numbers
+    return {name: value for value, name in enumerate(numbers, 1)}
+
+
+def build_table(
+    found: Collection[int],
+    names: Mapping[int, str],
+    choice: Choice | None = None,
+    not_labelled: int | None = None,
+    **rest: object,
+) -> ClassTable:
+    """The table for labels that hold the values `found`, after picking and merging as `choice` says."""
+    known = sorted(set(found) - {0, not_labelled})
+
+    def name_of(value: int) -> str:
+        return names.get(value) or (f"#{value - COLOUR:06x}" if COLOUR <= value < 2 * COLOUR else f"class {value}")
+
+    def value_of(member: int | str) -> int:
+        by_name = {segment_key(name_of(value)): value for value in [*names, *known]}
+        value = by_name.get(segment_key(member)) if isinstance(member, str) else member
+        if value is None:
+            raise FewsegError(f"data.classes: {unknown('class', str(member), by_name)}")
+        return value
+
+    wanted: Sequence[tuple[str | None, Group]]
+    wanted = list(choice.items()) if isinstance(choice, dict) else [(None, group) for group in choice or known]
+    values, titles, merged = [0], ["background"], {}
+    for title, group in wanted:
+        members = [value_of(member) for member in (group if isinstance(group, list) else [group])]
+        if members == [0]:
+            continue
+        if not set(members) & set(known) or 0 in members:
+            raise FewsegError(f"data.classes: {group} is not a class of these labels. Choose among {known}.")
+        if twice := set(members) & {*values, *merged}:
+            raise FewsegError(f"data.classes names {min(twice)} twice. A value can belong to one class only.")
+        values.append(members[0])
+        titles.append(title or " + ".join(map(name_of, members)))
+        merged |= dict.fromkeys(members[1:], members[0])
+    if min(values) < 0:
+        raise FewsegError(
+            f"The labels hold the negative value {min(values)}. "
+            f"If it means 'not labelled', set data.not_labelled={min(values)}; otherwise renumber it."
+        )
+    if len(values) > IGNORE:
+        raise FewsegError(
+            f"The labels hold {len(values) - 1} values, and at most {IGNORE - 1} classes are possible. "
+            "Check that they are label maps, or pick some with data.classes."
+        )
+    table = {"values": values, "names": titles, "merged": merged, "not_labelled": not_labelled}
+    return ClassTable.model_validate(table | rest)

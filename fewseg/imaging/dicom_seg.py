@@ -1,0 +1,75 @@
+"""Label maps as DICOM Segmentation objects that refer to their source series."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fewseg import __version__
+from fewseg.errors import FewsegError
+from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.formats import family
+from fewseg.imaging.pictures import palette
+from fewseg.imaging.reading import Input, dicom_files
+from fewseg.imaging.writing import new_file
+
+# DICOM requires these but lets them be empty, and anonymisers often remove them.
+_MAY_BE_EMPTY = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "ReferringPhysicianName"),
+    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "SliceThickness"),
+)
+
+
+def seg_path(like: Input, folder: Path | str) -> Path:
+    return Path(folder) / f"{like.name}.seg.dcm"
+
+
+def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classes: ClassTable) -> Path:
+    """Write (z, y, x) class indices as NAME.seg.dcm. Segment i is class i, as DICOM numbers segments in a row."""
+    import highdicom
+    from pydicom.sr.codedict import codes
+
+    if not (files := dicom_files(like.source)):
+        raise FewsegError(f"{like.source} is not DICOM, so no DICOM SEG can refer to it. Ask for a plain label map.")
+    slices = family(".dcm").sorted_series(files)
+    positions = [header.get("ImagePositionPatient") for header in slices[:2]]
+    for header in slices:
+        for keyword in _MAY_BE_EMPTY:
+            header.setdefault(keyword, None)
+        if not header.SliceThickness and len(slices) > 1:  # a segmentation must state it
+            header.SliceThickness = round(float(np.linalg.norm(np.subtract(*positions))), 4)
+    algorithm = highdicom.AlgorithmIdentificationSequence("fewseg", codes.DCM.ArtificialIntelligence, __version__)
+    segments = [
+        highdicom.seg.SegmentDescription(
+            segment_number=index,
+            segment_label=classes.names[index].replace("\\", "/")[:64],
+            segmented_property_category=codes.SCT.Tissue,
+            segmented_property_type=codes.SCT.Tissue,
+            algorithm_type="AUTOMATIC",
+            algorithm_identification=algorithm,
+            display_color=highdicom.color.CIELabColor.from_rgb(*colour),
+        )
+        for index, colour in enumerate(palette(len(classes))[1:].tolist(), 1)
+    ]
+    try:
+        segmentation = highdicom.seg.Segmentation(
+            source_images=slices,
+            pixel_array=np.ascontiguousarray(indices, np.uint8),
+            segmentation_type="BINARY",
+            segment_descriptions=segments,
+            series_instance_uid=highdicom.UID(),
+            series_number=900,
+            series_description="fewseg prediction",
+            sop_instance_uid=highdicom.UID(),
+            instance_number=1,
+            manufacturer="fewseg",
+            manufacturer_model_name="fewseg",
+            software_versions=__version__,
+            device_serial_number="0",
+            omit_empty_frames=bool(indices.any()),
+            specific_character_set="ISO_IR 192",
+        )
+    except (AttributeError, ValueError) as error:
+        raise FewsegError(f"Cannot make a DICOM SEG for {like.source}: {error}. Ask for a plain label map.") from None
+    with new_file(path := seg_path(like, folder)) as draft:
+        segmentation.save_as(draft)
+    return path

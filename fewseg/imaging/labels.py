@@ -1,0 +1,98 @@
+"""Reading label maps: whole numbers, on the grid of their image, as class indices."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.classes import IGNORE, ClassTable, segment_key, values_in
+from fewseg.imaging.geometry import Grid, aligned, canonical, restore
+from fewseg.imaging.reading import Readable, as_source, read_stored
+
+_THRESHOLD = "Threshold it, or export it again with nearest-neighbour interpolation and no lossy compression."
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """`array` is (z, y, x), in the file's own values."""
+
+    array: np.ndarray
+    grid: Grid
+    values: list[int]
+    segments: dict[int, str]
+
+    def onto(self, grid: Grid, source: object) -> "LabelMap":
+        if (array := aligned(self.array, self.grid, grid, cropped=bool(self.segments))) is None:
+            raise FewsegError(
+                f"The grids disagree: {source} has {self.grid}, but belongs on {grid}. "
+                "Check that it is the right file, and export it with the geometry of its image."
+            )
+        return replace(self, array=array, grid=grid)
+
+
+def _is_blurred(array: np.ndarray, values: list[int]) -> bool:
+    """Whether most values only fringe others: real classes, however many, fill squares of 2 x 2 voxels."""
+    if len(values) < 5:
+        return False
+    solid: set[int] = set()
+    for plane in np.moveaxis(array, int(np.argmin(array.shape)), 0):
+        corner = plane[1:, 1:]
+        filled = (corner == plane[:-1, 1:]) & (corner == plane[1:, :-1]) & (corner == plane[:-1, :-1])
+        solid.update(values_in(corner[filled]))
+        if 2 * len(solid) >= len(values):
+            return False
+    return True
+
+
+def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True) -> LabelMap:
+    """Read a label map, stored in the order of `onto` if given. One that is not `drawn` may be as ragged as it likes."""
+    source = replace(as_source(source), channels=1)
+    stored = read_stored(source, label=True)
+    if len(stored.array) > 1:
+        raise FewsegError(f"{source} has {len(stored.array)} channels. Save labels as one value for each voxel.")
+    array, grid = stored.array[0], stored.grid
+    values = values_in(array)
+    if array.dtype.kind == "f":
+        if odd := [value for value in values if not (abs(value) < 2**31 and abs(value - round(value)) < 1e-3)]:
+            raise FewsegError(f"{source} holds labels that are not whole numbers, such as {odd[0]:.4g}. {_THRESHOLD}")
+        values = sorted({round(value) for value in values})
+        array = np.rint(array, out=array)
+    array = array.astype(np.min_scalar_type(values[-1]) if values[0] >= 0 else np.int64, copy=False)
+    if drawn and not stored.segments and _is_blurred(array, values):
+        raise FewsegError(
+            f"{source} looks anti-aliased: most of its {len(values)} values "
+            f"({', '.join(map(str, values[:5]))} ... {values[-1]}) occur only along edges. {_THRESHOLD}"
+        )
+    label = LabelMap(array, grid, values, stored.segments)
+    return label if onto is None else label.onto(onto, source)
+
+
+def renumbering(segments: dict[int, str], numbers: dict[str, int]) -> dict[int, int]:
+    """The values of one file that must change for its named segments to have the data set's `numbers`."""
+    wanted = {value: numbers.get(segment_key(name), value) for value, name in segments.items()}
+    return {value: number for value, number in wanted.items() if number != value}
+
+
+def _ignore_blank_slices(indices: np.ndarray, grid: Grid) -> np.ndarray:
+    """Slices were drawn across the axis with the most gaps; failing that the thickest, failing that the axial one."""
+    view, upright = canonical(indices, grid)
+    used = [view.any(tuple({0, 1, 2} - {axis})) for axis in range(3)]
+
+    def rank(axis: int) -> tuple[float, float]:
+        drawn = np.flatnonzero(used[axis])
+        filled = len(drawn) / (np.ptp(drawn) + 1) if len(drawn) > 1 else 0
+        return filled, -round((upright.spacing or (1, 1, 1))[axis], 2)
+
+    axis = min(range(3), key=rank)
+    np.moveaxis(view, axis, 0)[~used[axis]] = IGNORE
+    return restore(view, grid)
+
+
+def class_indices(label: LabelMap, classes: ClassTable) -> np.ndarray:
+    array = label.array
+    if changes := renumbering(label.segments, classes.segments):
+        array = np.array([changes.get(value, value) for value in range(label.values[-1] + 1)], np.uint16)[array]
+    indices = classes.encode(array)
+    if classes.sparse:  # judged before picking classes: a slice with any class drawn on it has been looked at
+        indices[_ignore_blank_slices((array != 0).astype(np.uint8), label.grid) == IGNORE] = IGNORE
+    return indices

@@ -1,0 +1,234 @@
+"""Recognising how a data set is laid out, and listing its cases without reading a voxel."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fewseg.errors import FewsegError, unknown
+from fewseg.imaging.formats import stem_of, suffix_of
+from fewseg.imaging.naming import pair
+from fewseg.imaging.reading import Input, Source, entries, join_channels, list_scans, natural, with_spacings
+from fewseg.imaging.tables import listed_spacings, read_table, read_text
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("unlabelled", "unlabeled"), "unlabelled"),
+}
+_COLUMNS = {
+    "image": ("img", "scan"),
+    "label": ("mask", "seg", "segmentation"),
+    "patient": ("subject",),
+    "split": ("set", "subset"),
+}
+_EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
+# Folders of images, the folders that may hold their labels, and the split that a label there implies.
+_FOLDERS = (
+    ("images", ("labels", "masks"), None),
+    ("imagestr", ("labelstr",), None),
+    ("imagesva", ("labelsva",), "validation"),
+    ("imagests", ("labelsts",), "test"),
+    ("unlabelled", (), None),
+    ("unlabeled", (), None),
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A case as its layout gives it. A label in the image's own HDF5 file may turn out not to be there."""
+
+    name: str
+    image: Source
+    label: Source | None = None
+    patient: str | None = None
+    split: str | None = None
+
+
+@dataclass
+class Listing:
+    layout: str
+    cases: list[Entry] = field(default_factory=list)
+    ordered: bool = False
+    """Whether the order of the cases says which are labelled first."""
+    names: dict[int, str] = field(default_factory=dict)
+    not_labelled: int | None = None
+    channels: int | None = None
+    modality: str | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+def by_name(scans: list[Input], problems: list[str]) -> dict[str, Source]:
+    sources: dict[str, Source] = {}
+    for item in scans:
+        if sources.setdefault(item.name, item.source) != item.source:
+            problems.append(f"{sources[item.name]} and {item.source} are both case {item.name}. Rename or remove one.")
+    return sources
+
+
+def _from_folders(folders: dict[str, Path]) -> Listing:
+    listing = Listing("plain" if "images" in folders else "Decathlon or nnU-Net")
+    joined = False
+    for image_folder, label_folders, split in _FOLDERS:
+        scans = with_spacings(list_scans(folders[image_folder])) if image_folder in folders else []
+        found = [item for name in label_folders if name in folders for item in list_scans(folders[name])]
+        labels = by_name(found, listing.problems)
+        # NAME_0001 is a second channel if the labels are called NAME, and otherwise a case of its own.
+        whole = join_channels(scans)
+        apart = {item.name for item in scans}
+        joined |= any(item.name in labels and item.name not in apart for item in whole)
+        images = by_name(whole if joined else scans, listing.problems)
+        pairs = pair(images, labels)
+        for name, image in images.items():
+            label = labels.pop(pairs[name]) if name in pairs else None
+            if label is None and suffix_of(image.paths[0]) in (".h5", ".hdf5"):
+                label = image
+            listing.cases.append(Entry(name, image, label, split=split if name in pairs else None))
+        listing.problems += [
+            f"The label {label} has no image of that name. Rename or remove it." for label in labels.values()
+        ]
+    # nnU-Net lets a test case share its name with a training case.
+    seen: Counter[str] = Counter()
+    for index, entry in enumerate(listing.cases):
+        seen[entry.name] += 1
+        if seen[entry.name] > 1:
+            listing.cases[index] = replace(entry, name=f"{entry.name}_{entry.image.paths[0].parent.name}")
+    return listing
+
+
+def _read_list(path: Path) -> list[str]:
+    return [stem_of(Path(line.strip())) for line in read_text(path).splitlines() if line.strip()]
+
+
+def _from_lists(root: Path, lists: dict[str, Path]) -> Listing:
+    """SSL4MIS: HDF5 files that hold image and label, as volumes or cut into slices."""
+    listing = Listing("SSL4MIS", ordered=bool(lists))
+    volumes: dict[str, Source] = {}
+    slices: dict[str, list[Path]] = defaultdict(list)
+    for item in list_scans(root):
+        path = item.source.paths[0]
+        if suffix_of(path) not in (".h5", ".hdf5"):
+            continue
+        if cut := re.fullmatch(r"(.+)_slice_\d+", stem_of(path)):
+            slices[cut[1]].append(path)
+        else:  # the left atrium set calls every file mri_norm2.h5, in a folder named for the case
+            volumes.setdefault(path.parent.name if stem_of(path) == "mri_norm2" else stem_of(path), item.source)
+    sources = {name: Source(tuple(paths), "slices") for name, paths in slices.items()} | volumes
+    listed = {split: _read_list(lists[stem]) for stem, split in _SPLITS.items() if stem in lists}
+    if "train" not in listed and "train_slices" in lists:
+        listed["train"] = [re.sub(r"_slice_\d+$", "", name) for name in _read_list(lists["train_slices"])]
+    spacings = listed_spacings(root)
+    for split, names in (listed or {"": sorted(sources, key=natural)}).items():
+        for name in dict.fromkeys(names):
+            if name not in sources:
+                listing.problems.append(
+                    f"The {split} list names {name}, but {root} holds no {name}.h5. Add or unlist it."
+                )
+                continue
+            source = replace(sources[name], spacing=spacings.get(name))
+            listing.cases.append(Entry(name, source, None if split == "unlabelled" else source, split=split or None))
+    return listing
+
+
+def _from_manifest(path: Path) -> Listing:
+    rows = read_table(path, _COLUMNS)
+    if rows is None:
+        raise FewsegError(f"{path} has no 'image' column. Start it with the header: image,label,patient,split")
+    listing = Listing("CSV manifest")
+
+    def located(cell: str) -> Path:
+        return path.parent / Path(cell.replace("\\", "/")).expanduser()
+
+    stems = Counter(stem_of(located(row["image"])) for _, row in rows)
+    has_patients = any(row.get("patient") for _, row in rows)
+    spellings: dict[str, str] = {}
+    for line, row in rows:
+        cells = {column: "" if text.casefold() in _EMPTY else text for column, text in row.items()}
+        where, word = f"{path}, line {line}", cells.get("split", "").casefold()
+        images = tuple(located(text) for column, text in cells.items() if text and re.fullmatch(r"image_?\d*", column))
+        label = located(cells["label"]) if cells.get("label") else None
+        if not cells["image"]:
+            listing.problems.append(f"{where}: no image is given. Fill in the cell, or remove the row.")
+        elif missing := [file for file in images if not file.exists()]:
+            listing.problems.append(f"{where}: {missing[0]} does not exist. Paths start at the manifest's folder.")
+        elif word and word not in _SPLITS:
+            listing.problems.append(f"{where}: {unknown('split', word, set(_SPLITS.values()))}")
+        elif has_patients and not cells["patient"]:
+            listing.problems.append(f"{where}: no patient is given, though other rows have one. Fill in the cell.")
+        else:
+            name = stem_of(images[0])
+            if stems[name] > 1:
+                name = "_".join([*re.split(r"[\\/]+", row["image"].lstrip("./\\"))[:-1], name])
+            patient = spellings.setdefault(cells["patient"].casefold(), cells["patient"]) if has_patients else None
+            drawn = Source((label,)) if label and _SPLITS.get(word) != "unlabelled" else None
+            listing.cases.append(Entry(name, Source(images), drawn, patient, _SPLITS.get(word)))
+    return listing
+
+
+def _describe(listing: Listing, path: Path) -> None:
+    """Class names, channels and modality from a Decathlon or nnU-Net dataset.json."""
+    try:
+        about = json.loads(path.read_bytes())
+        for key, value in about.get("labels", {}).items():
+            if key == "ignore":
+                listing.not_labelled = int(value)
+            elif not isinstance(value, list):  # nnU-Net's overlapping regions name no single value
+                number, name = (key, value) if str(key).isdigit() and not str(value).isdigit() else (value, key)
+                listing.names[int(number)] = str(name)
+        kinds = list((about.get("channel_names") or about.get("modality") or {}).values())
+    except (ValueError, TypeError, AttributeError) as error:
+        listing.problems.append(f'Cannot read {path}: {error}. It should be like {{"labels": {{"liver": 1}}}}.')
+        return
+    listing.channels = len(kinds) if len(kinds) > 1 else None
+    listing.modality = {"CT": "CT", "MRI": "MR", "MR": "MR"}.get(str(kinds[0]).upper()) if kinds else None
+
+
+def _is_manifest(path: Path) -> bool:
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return False
+    if path.stem.casefold() == "manifest":
+        return True
+    with path.open(errors="replace") as file:
+        header = file.readline().casefold()
+    return all(re.search(rf"\b{column}\b", header) for column in ("image", "label"))
+
+
+def find_layout(path: Path) -> Listing | None:
+    """The cases of a data set folder or manifest; None if `path` is neither."""
+    if path.is_file():
+        if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+            return None
+        listing, path = _from_manifest(path), path.parent
+    else:
+        inside = entries(path)
+        folders = {item.name.casefold(): item for item in inside if item.is_dir()}
+        lists = {item.stem: item for item in inside if item.suffix in (".list", ".txt")}
+        if manifests := list(filter(_is_manifest, inside)):
+            if len(manifests) > 1:
+                raise FewsegError(f"{path} holds several manifests. Name one as the data set, such as {manifests[0]}.")
+            listing = _from_manifest(manifests[0])
+        elif folders.keys() & {"images", "imagestr"}:
+            listing = _from_folders(folders)
+        elif lists.keys() & {"train", "train_slices"}:
+            listing = _from_lists(path, lists)
+        else:
+            return None
+    if (path / "dataset.json").is_file():
+        _describe(listing, path / "dataset.json")
+    return listing
+
+
+def list_cases(path: Path) -> Listing:
+    if not path.exists():
+        raise FewsegError(f"{path} does not exist. Give a data set folder or a CSV manifest.")
+    listing = find_layout(path)
+    if listing is None and path.is_dir() and any(suffix_of(item) in (".h5", ".hdf5") for item in entries(path)):
+        listing = _from_lists(path, {})
+    if listing is None:
+        raise FewsegError(
+            f"{path} is not a data set. Put scans in images/ and the label maps that you have, under the same names, "
+            "in labels/; or give a Decathlon, nnU-Net or SSL4MIS folder, or a CSV manifest."
+        )
+    return listing

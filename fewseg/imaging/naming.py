@@ -1,0 +1,34 @@
+"""What file names say: which label belongs to which image, and which cases are one patient's."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+_ROLE = r"images?|img|data|volume|labels?|masks?|seg|segmentation|gt|pred|prediction"
+_AFFIXES = re.compile(rf"^({_ROLE})[ _.-]?(?=\d)|^({_ROLE})[ _.-]|([ _.-]({_ROLE}|\d+label))+$")
+_PATIENT = (
+    re.compile(r"(.*?(?<![a-z])(?:patient|pat|pt|p|subject|subj|sub|case)[ _-]?\d+)[ _.-]", re.I),
+    re.compile(r"(sub-[a-z\d]+)_", re.I),
+    re.compile(r"(.*?\d.*?)[ _.-](?:(?:frame|slice|ses|session|visit|phase|tp|echo)[ _-]?\d+|E[DS]\b)", re.I),
+)
+
+
+def pair(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:
+    """Match names that are equal, then those that only a word such as `_mask` tells apart, if no third is like them."""
+    left, right = set(names), set(others)
+    pairs = {name: name for name in left & right}
+    for drop in ("", "_0000"):
+        alike: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        for side, rest in enumerate((left - set(pairs), right - set(pairs.values()))):
+            for name in rest:
+                alike[_AFFIXES.sub("", name.casefold().removesuffix(drop))][side].append(name)
+        pairs |= {ours[0]: theirs[0] for ours, theirs in alike.values() if len(ours) == len(theirs) == 1}
+    return pairs
+
+
+def patient_of(name: str, pattern: str | None = None) -> str:
+    """`patient007_frame02` is `patient007`'s; a name that shows no patient is a patient of its own."""
+    for rule in [re.compile(pattern)] if pattern else _PATIENT:
+        if match := rule.search(name):
+            return match[1 if rule.groups else 0] or name
+    return name

@@ -1,0 +1,107 @@
+"""Overlays of labels on scans, and contact sheets of them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from fewseg.files import atomic
+from fewseg.imaging.classes import IGNORE, ClassTable
+
+Row = tuple[str, np.ndarray, Mapping[str, np.ndarray], Sequence[float] | None]
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+_SAFE = np.array([list(bytes.fromhex(code)) for code in "E69F00 56B4E9 009E73 F0E442 CC79A7 D55E00 0072B2".split()])
+_TILE, _GAP, _LINE, _COLUMNS = 256, 10, 22, 4
+_PAPER, _INK = (22, 24, 28), (232, 232, 232)
+
+
+def palette(count: int) -> np.ndarray:
+    """(count, 3) uint8 colours, black for the background. After seven the hues return, lighter or darker."""
+    rounds, hues = np.divmod(np.arange(count - 1), len(_SAFE))
+    blend = np.where(rounds, 0.25 + 0.35 * (rounds * 0.618 % 1), 0)[:, None]
+    colours = _SAFE[hues] * (1 - blend) + 255 * (rounds % 2)[:, None] * blend
+    return np.vstack([[0, 0, 0], colours]).astype(np.uint8)
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    """A display window: wide enough for bone and soft tissue in CT, and percentiles otherwise."""
+    low, high = np.percentile(image, [0.5, 99.5])
+    if low < -700 and high > 100:
+        low, high = -250, np.clip(high, 300, 800)
+    return np.clip((image.astype(np.float32) - low) * (255 / ((high - low) or 1)), 0, 255).astype(np.uint8)
+
+
+def _paint(grey: np.ndarray, labels: np.ndarray, opacity: float) -> np.ndarray:
+    picture = np.repeat(grey[..., None], 3, -1)
+    around = np.pad(labels, 1, mode="edge")
+    neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
+    drawn = (labels > 0) & (labels != IGNORE)
+    weight = np.where(np.any([other != labels for other in neighbours], axis=0), 1, opacity)[drawn, None]
+    picture[drawn] = picture[drawn] * (1 - weight) + palette(IGNORE)[labels[drawn]] * weight
+    rows, columns = np.indices(labels.shape, sparse=True)
+    picture[(labels == IGNORE) & ((rows + columns) % 8 == 0)] = 128
+    return picture
+
+
+def overlay(image: np.ndarray, labels: np.ndarray, *, outline: bool = False, opacity: float = 0.35) -> np.ndarray:
+    """A 2D image with its class indices as (y, x, 3) uint8; what is not labelled is hatched."""
+    return _paint(_grey(image), labels, 0 if outline else opacity)
+
+
+def telling_slice(labels: np.ndarray) -> int:
+    """The slice that shows most of the most classes; the middle one if none shows any."""
+    areas = np.array([np.bincount(plane[::2, ::2].ravel(), minlength=256)[1:IGNORE] for plane in labels])
+    shown = np.sqrt(areas / np.maximum(areas.max(axis=0), 1)).sum(axis=1)
+    return int(shown.argmax()) if shown.any() else len(labels) // 2
+
+
+def _tiles(row: Row) -> list[tuple[str, Image.Image]]:
+    name, image, columns, spacing = row
+    # Cut across the thickest axis, which is the one that the scan was taken along.
+    axis = int(np.argmax(spacing)) if spacing and len(image) > 1 and max(spacing) > 1.5 * spacing[0] else 0
+    image, *volumes = (np.moveaxis(array, axis, 0)[:, :: -1 if axis else 1] for array in (image, *columns.values()))
+    index = telling_slice(volumes[0]) if volumes else len(image) // 2
+    extent = np.delete(spacing or (1, 1, 1), axis) * image.shape[1:]
+    height, width = np.maximum(np.rint(extent * _TILE / extent.max()), 1).astype(int).tolist()
+    grey = Image.fromarray(_grey(image[index])).resize((width, height), Image.Resampling.BICUBIC)
+    tiles = [(name if len(image) == 1 else f"{name}, slice {index + 1}/{len(image)}", grey)]
+    for title, volume in zip(columns, volumes, strict=True):
+        labels = Image.fromarray(volume[index].astype(np.uint8)).resize(grey.size, Image.Resampling.NEAREST)
+        tiles.append((title, Image.fromarray(_paint(np.asarray(grey), np.asarray(labels), 0.3))))
+    return tiles
+
+
+def save_sheet(path: Path, rows: Sequence[Row], classes: ClassTable, title: str) -> Path:
+    """A PNG with, for each row, one slice of the image and then its overlays. The first overlay picks the slice."""
+    font, heading = ImageFont.load_default(13), ImageFont.load_default(17)
+    groups = [_tiles(row) for row in rows]
+    each = max(map(len, groups), default=1)
+    across = max(1, min(len(groups), _COLUMNS // each))
+    width = max(across * each * (_TILE + _GAP), int(heading.getlength(title)) + _GAP) + _GAP
+    legend, left, top = [], _GAP, _GAP + _LINE + 6
+    for name in classes.names[1:]:
+        length = int(font.getlength(name)) + 36
+        if left + length > width:
+            left, top = _GAP, top + _LINE
+        legend.append((left, top, name))
+        left += length
+    top += _LINE + _GAP
+    step = max((tile.height for group in groups for _, tile in group), default=0) + _LINE + _GAP
+    sheet = Image.new("RGB", (width, top + step * -(-len(groups) // across)), _PAPER)
+    draw = ImageDraw.Draw(sheet)
+    draw.text((_GAP, _GAP), title, _INK, heading)
+    for (x, y, name), colour in zip(legend, palette(len(classes))[1:].tolist(), strict=True):
+        draw.rectangle((x, y + 2, x + 12, y + 14), tuple(colour))
+        draw.text((x + 18, y), name, _INK, font)
+    for number, group in enumerate(groups):
+        for column, (caption, tile) in enumerate(group):
+            x, y = _GAP + (number % across * each + column) * (_TILE + _GAP), top + number // across * step
+            while font.getlength(caption) > _TILE:
+                caption = f"...{caption[4:]}"
+            draw.text((x, y), caption, _INK, font)
+            sheet.paste(tile, (x + (_TILE - tile.width) // 2, y + _LINE))
+    with atomic(Path(path)) as draft:
+        sheet.save(draft, "PNG", compress_level=3)
+    return Path(path)
