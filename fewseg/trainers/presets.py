@@ -28,7 +28,7 @@ _QUICK = {
     "steps": 1500,
     "plan": {"patch_2d": 80, "patch_3d": 37, "context": 0.6},
     "network": {"slim": True, "dropout": 0},
-    "optimiser": {"rate": 8e-3},
+    "optimiser": {"rate": 0.015},
     "ema": {"decay": 0.98},
     "warmup": {"start": 0.4},
     "scoring": {"validations": 5, "plain": False},

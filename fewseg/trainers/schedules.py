@@ -1,4 +1,4 @@
-"""The learning rate, the teacher's decay and the weight of the unlabelled terms, as functions of the step."""
+"""The teacher's decay and the weight of the unlabelled terms, as functions of the step."""
 
 import math
 from typing import Literal
@@ -6,21 +6,6 @@ from typing import Literal
 from pydantic import Field
 
 from fewseg.settings import Settings
-
-
-class OptimiserSettings(Settings):
-    name: Literal["adamw", "sgd"] = "adamw"
-    """SGD has momentum 0.9."""
-    rate: float = Field(2e-3, gt=0)
-    """Peak learning rate; it falls to zero with a polynomial of power 0.9."""
-    weight_decay: float = Field(0.05, ge=0)
-    """Decoupled for AdamW, added to the gradient for SGD."""
-    ramp_steps: int = Field(200, ge=0)
-    """Steps over which the rate first rises; never more than a twentieth of the run."""
-
-    def rate_at(self, step: int, steps: int) -> float:
-        ramp = max(1, min(self.ramp_steps, steps // 20))
-        return self.rate * min(1, (step + 1) / ramp) * (1 - step / steps) ** 0.9
 
 
 class EmaSettings(Settings):

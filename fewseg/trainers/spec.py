@@ -13,9 +13,10 @@ from fewseg.settings import Settings, merged, read_settings, validated
 from fewseg.trainers.augment import AugmentSettings
 from fewseg.trainers.methods import DEFAULT_METHOD, MethodSettings, method_class
 from fewseg.trainers.networks import NetworkSettings, network_builder
+from fewseg.trainers.optimisers import OptimiserSettings
 from fewseg.trainers.presets import PRESETS
 from fewseg.trainers.runtime import Device, Precision
-from fewseg.trainers.schedules import EmaSettings, OptimiserSettings, WarmupSettings
+from fewseg.trainers.schedules import EmaSettings, WarmupSettings
 from fewseg.trainers.scoring import ScoringSettings
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from fewseg.console import warn
 from fewseg.trainers import workers
 from fewseg.trainers.methods import Method
+from fewseg.trainers.optimisers import build_optimiser
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.sampler import Sampler
 from fewseg.trainers.spec import JobSpec
@@ -23,18 +24,13 @@ class Step:
         self.sums: dict[str, Tensor] = {}
         """For each loss term, its sum and the number of steps in it."""
 
-        self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
+        self.parameters: list[Tensor] = [parameter for parameter in method.parameters() if parameter.requires_grad]
         # One flat gradient makes averaging over workers a single collective, which a graph can hold.
         sizes = [parameter.numel() for parameter in self.parameters]
         self._gradient = torch.zeros(sum(sizes), device=runtime.device)
         for parameter, part in zip(self.parameters, self._gradient.split(sizes), strict=True):
             parameter.grad = part.as_strided(parameter.shape, parameter.stride())
-        decay, on_gpu = spec.optimiser.weight_decay, runtime.device.type == "cuda"
-        self.optimiser = (
-            torch.optim.SGD(self.parameters, self.rate, momentum=0.9, weight_decay=decay, fused=True)
-            if spec.optimiser.name == "sgd"
-            else torch.optim.AdamW(self.parameters, self.rate, weight_decay=decay, fused=True, capturable=on_gpu)
-        )
+        self.optimiser = build_optimiser(spec.optimiser, self.parameters, self.rate)
         self._student, self._teacher = (
             [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
             for network in (method.student, method.teacher)

@@ -1,5 +1,6 @@
 """The U-Net of the semi-supervised literature, in 2D and 3D, and a slim form of it for CPUs."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -23,6 +24,13 @@ def _strides(patch: tuple[int, ...]) -> list[tuple[int, ...]]:
     return strides
 
 
+class Pointwise(nn.Linear):
+    """A convolution of size one. torch's own may leave the channels-last layout, which slows the layers around it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.movedim(1, -1)).movedim(-1, 1)
+
+
 class UNet(nn.Module):
     def __init__(self, settings: NetworkSettings, frame: Frame) -> None:
         super().__init__()
@@ -34,16 +42,19 @@ class UNet(nn.Module):
 
         self.down = nn.ModuleList()
         for before, width, dropout in zip([frame.channels, *widths], widths, _DROPOUT, strict=False):
-            first, second = block(settings, dims, before, width), block(settings, dims, width, width)
+            first = block(settings, dims, before, width)
+            second = [] if slim and dims == 3 and not self.down else block(settings, dims, width, width)
             self.down.append(nn.Sequential(*first, nn.Dropout(dropout * settings.dropout), *second))
         self.narrow, self.up = nn.ModuleList(), nn.ModuleList()
         narrows = slim or dims == 2
         for below, width in pairwise(reversed(widths)):
-            self.narrow.append(conv(dims, below, width, 1) if narrows else nn.Identity())
+            self.narrow.append(Pointwise(below, width) if narrows else nn.Identity())
             joined = width if slim else width + (width if narrows else below)
             second = [] if slim else block(settings, dims, width, width)
             self.up.append(nn.Sequential(*block(settings, dims, joined, width), *second))
-        self.head = conv(dims, widths[0], frame.classes, 3 if dims == 2 and not slim else 1)
+        self.head = Pointwise(widths[0], frame.classes) if slim or dims == 3 else conv(2, widths[0], frame.classes, 3)
+        with torch.no_grad():  # Most voxels are background; a network that starts there spends no steps on that.
+            self.head.get_parameter("bias")[0] += 3 + math.log(frame.classes - 1)
 
     def encode(self, images: Tensor) -> list[Tensor]:
         """Features from the finest level to the coarsest."""
