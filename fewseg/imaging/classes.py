@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fewseg.errors import FewsegError, unknown
 from fewseg.settings import Settings
@@ -22,13 +22,13 @@ class ClassTable(Settings):
 
     values: tuple[int, ...]
     names: tuple[str, ...]
-    merged: dict[int, int] = {}
+    merged: dict[int, int] = Field(default_factory=dict)
     """Further values, each with the member of `values` that it counts as."""
     not_labelled: int | None = None
     """The value that becomes IGNORE."""
     sparse: bool = False
     """Whether slices with no label at all become IGNORE."""
-    segments: dict[str, int] = {}
+    segments: dict[str, int] = Field(default_factory=dict)
     """The value of each named segment, whichever number a file stores it under."""
 
     @model_validator(mode="after")

@@ -15,7 +15,7 @@ from fewseg.imaging.geometry import Grid, Scan
 from fewseg.imaging.inspection import Facts, Inspector, digest_of
 from fewseg.imaging.labels import class_indices, read_label, renumbering
 from fewseg.imaging.layouts import Entry, Listing, list_cases
-from fewseg.imaging.naming import patient_of
+from fewseg.imaging.naming import counted, patient_of, some
 from fewseg.imaging.reading import Source, is_picture, read_scan
 from fewseg.imaging.splits import split_patients, united
 from fewseg.settings import Settings
@@ -107,7 +107,8 @@ class Dataset:
 
     @property
     def basis(self) -> str:
-        cases = f"{counted(len(self.validation), 'case')} of {counted(len({c.patient for c in self.validation}), 'patient')}"
+        patients = {case.patient for case in self.validation}
+        cases = f"{counted(len(self.validation), 'case')} of {counted(len(patients), 'patient')}"
         if self.held_out:
             return f"Validation scores rest on {cases} held out from training."
         return f"No patient is held out: validation scores rest on the training data ({cases}) and overstate accuracy."
@@ -116,15 +117,6 @@ class Dataset:
         if self.problems:
             lines = "".join(f"\n- {problem}" for problem in self.problems)
             raise FewsegError(f"{self.path} has {counted(len(self.problems), 'problem')}:{lines}")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Iterable[str], shown: int = 5) -> str:
-    names = list(names)
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def read_case(case: Case, classes: ClassTable) -> tuple[Scan, np.ndarray | None]:
@@ -236,9 +228,9 @@ def _check_labels(
     if training <= labels.keys():  # an unreadable label may hold the class
         for index in sorted(set(range(1, len(classes))).difference(*(present[case] for case in training))):
             problems.append(
-                f"Class {classes.values[index]} ({classes.names[index]}) is absent from the training labels, and only in "
-                f"{some(case.name for case in labels if index in present[case])}. Label it in a training case, "
-                "try another data.split_seed, or leave it out with data.classes."
+                f"Class {classes.values[index]} ({classes.names[index]}) is absent from the training labels; it is "
+                f"only in {some(case.name for case in labels if index in present[case])}. Label it in a "
+                "training case, try another data.split_seed, or leave it out with data.classes."
             )
     renumbered = any(renumbering(dict(facts["segments"]), classes.segments) for facts in labels.values())
     if renumbered and (bare := [case.name for case, facts in labels.items() if not facts["segments"]]):
@@ -252,7 +244,7 @@ def open_dataset(path: Path | str, settings: DataSettings | None = None) -> Data
     listing, inspector = list_cases(path), Inspector(path.resolve())
     if settings.not_labelled is None:
         settings = settings.model_copy(update={"not_labelled": listing.not_labelled})
-    problems, notes = listing.problems, list[str]()
+    problems, notes = listing.problems, listing.notes
     found = _read_images(listing, settings, inspector)
     patients = _find_patients(found, settings.patient_pattern, problems, notes)
     rows = [(entry, facts, patient) for (entry, facts), patient in zip(found, patients, strict=True)]

@@ -10,14 +10,14 @@ from rich.table import Table
 from fewseg.console import say, table, warn
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import IGNORE, Choice
-from fewseg.imaging.dataset import DataSettings, class_table, counted, open_dataset, some
+from fewseg.imaging.dataset import DataSettings, class_table, open_dataset
 from fewseg.imaging.formats import stem_of
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.inspection import Facts, in_parallel
 from fewseg.imaging.labels import LabelMap, class_indices, read_label
 from fewseg.imaging.layouts import by_name, find_layout
 from fewseg.imaging.metrics import METRICS, CaseScore, score_case, summarise
-from fewseg.imaging.naming import pair, patient_of
+from fewseg.imaging.naming import counted, pair, patient_of, some
 from fewseg.imaging.reading import Input, Source, list_scans, natural, with_spacings
 from fewseg.settings import validated
 
@@ -44,7 +44,7 @@ def _label_maps(path: Path) -> dict[str, Source]:
         raise FewsegError(f"{path} does not exist. Give two label maps, or two folders of them.")
     scans = list_scans(path) if path.is_dir() else [Input(stem_of(path), Source((path,)))]
     problems: list[str] = []
-    # DICOM SEG, probabilities and uncertainty may lie beside the label maps that `predict` wrote.
+    # Probabilities and uncertainty may lie beside the label maps that `predict` wrote.
     maps = [item for item in scans if path.is_file() or not item.name.endswith(_MAPS)]
     sources = by_name(with_spacings(maps), problems)
     if problems or not sources:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, home
+from fewseg.files import atomic, cache_path
 from fewseg.imaging.formats import family, suffix_of
 from fewseg.imaging.geometry import Grid, canonical
 from fewseg.imaging.labels import read_label
@@ -85,7 +85,7 @@ class Inspector:
     """The facts about the files of one data set."""
 
     def __init__(self, root: Path) -> None:
-        self._file = home() / "cache" / "inspections" / f"{digest_of(FORMAT, str(root))}.json"
+        self._file = cache_path("inspections", ".json", FORMAT, root)
         self._known: dict[str, tuple[str, Facts]] = {}
         with suppress(OSError, ValueError):
             self._known = json.loads(self._file.read_bytes())

@@ -45,7 +45,7 @@ def _is_blurred(array: np.ndarray, values: list[int]) -> bool:
 
 
 def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True) -> LabelMap:
-    """Read a label map, stored in the order of `onto` if given. One that is not `drawn` may be as ragged as it likes."""
+    """Read a label map, in the storage order of `onto` if given. Only a `drawn` one must not look anti-aliased."""
     source = replace(as_source(source), channels=1)
     stored = read_stored(source, label=True)
     if len(stored.array) > 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fewseg.errors import FewsegError, unknown
 from fewseg.imaging.formats import stem_of, suffix_of
-from fewseg.imaging.naming import pair
+from fewseg.imaging.naming import pair, some
 from fewseg.imaging.reading import Input, Source, entries, join_channels, list_scans, natural, with_spacings
 from fewseg.imaging.tables import listed_spacings, read_table, read_text
 
@@ -25,6 +25,7 @@ _COLUMNS = {
     "split": ("set", "subset"),
 }
 _EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
+_LITTER = (".db", ".ini", ".txt", ".md", ".csv", ".json", ".raw", ".zraw", ".raw.gz")
 # Folders of images, the folders that may hold their labels, and the split that a label there implies.
 _FOLDERS = (
     ("images", ("labels", "masks"), None),
@@ -58,6 +59,7 @@ class Listing:
     channels: int | None = None
     modality: str | None = None
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def by_name(scans: list[Input], problems: list[str]) -> dict[str, Source]:
@@ -68,6 +70,14 @@ def by_name(scans: list[Input], problems: list[str]) -> dict[str, Source]:
     return sources
 
 
+def _skipped(folders: list[Path], scans: list[Input]) -> list[str]:
+    """A note on files that may be scans or labels in a format that is not read."""
+    used = {path for item in scans for path in item.source.paths}
+    files = [path for folder in folders for path in entries(folder) if path not in used and not path.is_dir()]
+    odd = [f"{path.parent.name}/{path.name}" for path in files if not path.name.lower().endswith(_LITTER)]
+    return [f"Skipped, as no format that can be read: {some(odd)}."] if odd else []
+
+
 def _from_folders(folders: dict[str, Path]) -> Listing:
     listing = Listing("plain" if "images" in folders else "Decathlon or nnU-Net")
     joined = False
@@ -75,6 +85,8 @@ def _from_folders(folders: dict[str, Path]) -> Listing:
         scans = with_spacings(list_scans(folders[image_folder])) if image_folder in folders else []
         found = [item for name in label_folders if name in folders for item in list_scans(folders[name])]
         labels = by_name(found, listing.problems)
+        places = [folders[name] for name in (image_folder, *label_folders) if name in folders]
+        listing.notes += _skipped(places, [*scans, *found])
         # NAME_0001 is a second channel if the labels are called NAME, and otherwise a case of its own.
         whole = join_channels(scans)
         apart = {item.name for item in scans}

@@ -1,4 +1,4 @@
-"""What file names say: which label belongs to which image, and which cases are one patient's."""
+"""Case names: which label belongs to which image, which cases are one patient's, and listing them in messages."""
 
 import re
 from collections import defaultdict
@@ -32,3 +32,12 @@ def patient_of(name: str, pattern: str | None = None) -> str:
         if match := rule.search(name):
             return match[1 if rule.groups else 0] or name
     return name
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], shown: int = 5) -> str:
+    names = list(names)
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

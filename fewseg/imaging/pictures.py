@@ -10,9 +10,10 @@ from fewseg.files import atomic
 from fewseg.imaging.classes import IGNORE, ClassTable
 
 Row = tuple[str, np.ndarray, Mapping[str, np.ndarray], Sequence[float] | None]
+Tiles = list[tuple[str, Image.Image]]
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-_SAFE = np.array([list(bytes.fromhex(code)) for code in "E69F00 56B4E9 009E73 F0E442 CC79A7 D55E00 0072B2".split()])
+_SAFE = np.frombuffer(bytes.fromhex("E69F00 56B4E9 009E73 F0E442 CC79A7 D55E00 0072B2"), np.uint8).reshape(-1, 3)
 _TILE, _GAP, _LINE, _COLUMNS = 256, 10, 22, 4
 _PAPER, _INK = (22, 24, 28), (232, 232, 232)
 
@@ -57,7 +58,8 @@ def telling_slice(labels: np.ndarray) -> int:
     return int(shown.argmax()) if shown.any() else len(labels) // 2
 
 
-def _tiles(row: Row) -> list[tuple[str, Image.Image]]:
+def tiles_of(row: Row) -> Tiles:
+    """One slice of the image, then its overlays, with captions. The first overlay picks the slice."""
     name, image, columns, spacing = row
     # Cut across the thickest axis, which is the one that the scan was taken along.
     axis = int(np.argmax(spacing)) if spacing and len(image) > 1 and max(spacing) > 1.5 * spacing[0] else 0
@@ -74,9 +76,12 @@ def _tiles(row: Row) -> list[tuple[str, Image.Image]]:
 
 
 def save_sheet(path: Path, rows: Sequence[Row], classes: ClassTable, title: str) -> Path:
-    """A PNG with, for each row, one slice of the image and then its overlays. The first overlay picks the slice."""
+    """A PNG of each row's tiles, under a title and a legend."""
+    return lay_out(path, [tiles_of(row) for row in rows], classes, title)
+
+
+def lay_out(path: Path, groups: Sequence[Tiles], classes: ClassTable, title: str) -> Path:
     font, heading = ImageFont.load_default(13), ImageFont.load_default(17)
-    groups = [_tiles(row) for row in rows]
     each = max(map(len, groups), default=1)
     across = max(1, min(len(groups), _COLUMNS // each))
     width = max(across * each * (_TILE + _GAP), int(heading.getlength(title)) + _GAP) + _GAP

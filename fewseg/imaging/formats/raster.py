@@ -38,6 +38,10 @@ def _tiff_spacing(file: Any) -> tuple[float, ...] | None:
 
 def _read_tiff(path: Path, label: bool, channels: int | None) -> Stored:
     with tifffile.TiffFile(path) as file:
+        # tifffile only logs a broken chain of pages, and gives the slices before the break.
+        file.filehandle.seek(file.pages.next_page_offset)
+        if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
+            raise ValueError("it ends before its last slice. Copy or export it again.")
         series, page = file.series[0], file.pages.first
         alike = [other for other in file.series if other.shape == series.shape]  # a stack saved page by page
         check_size((len(alike), *series.shape))
