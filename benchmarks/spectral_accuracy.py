@@ -1,0 +1,162 @@
+"""The accuracy figures of docs/spectral.md: `python -m benchmarks.spectral_accuracy DATA [PART...]`.
+
+DATA holds oconnell2019/, mrbmd_microct/, redlen_ct_AuGdI/ and hyperspectral/, which docs/spectral.md describes.
+"""
+
+import argparse
+from itertools import product
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from scipy.io import loadmat
+from scipy.ndimage import gaussian_filter
+
+from fewseg.spectral import SpectralSettings, discovery, field, load_bins, run
+from fewseg.spectral.attenuation import linear, response
+
+SOFT, HARD = ("bb", "pp", "ptfe"), ("glass", "steel")
+KINDS = ("blank", "thicknesses", "spheres", "materials", "ct", "patches")
+HELD_OUT = range(1000, 1020)  # the settings were chosen on seeds 0 to 19
+
+
+def simulated(kind, seed):
+    """A random image and its mask: size, bins, materials, noise, blur, drift and hot pixels all vary."""
+    random = np.random.default_rng([KINDS.index(kind), seed])
+    shape = tuple(random.integers(40, 150, 2))
+    count = random.integers(3, 9)
+    bins = response(np.geomspace(random.uniform(20, 28), random.uniform(80, 120), count + 1))
+    y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij")
+    rows, columns = np.indices(shape)
+    host = bins @ linear("water" if kind == "ct" else "PMMA")
+    sigma = 0.01 * random.uniform(0.7, 1.4, count)
+    mask, signal = np.zeros(shape, int), np.zeros((count, *shape))
+    pool = ["polypropylene", "PTFE", "bone", "iodine", "gadolinium", "gold"]
+    names = random.permutation(pool)[: 1 if kind in ("thicknesses", "spheres") else random.integers(2, 6)]
+
+    def contrast(name, low, high):
+        direction = bins @ linear(name) - host
+        return direction / np.linalg.norm(direction / sigma) * np.exp(random.uniform(np.log(low), np.log(high)))
+
+    if kind == "patches":
+        mask = gaussian_filter(random.normal(size=(len(names), *shape)), (0, 6, 6)).argmax(0)
+        signal = np.moveaxis((random.normal(size=(len(names), count)) * sigma * random.uniform(1, 4))[mask], -1, 0)
+    elif kind != "blank":
+        inserts = names if len(names) > 1 else np.repeat(names, 3)
+        for index, name in enumerate(inserts):
+            angle = 2 * np.pi * index / len(inserts) + seed
+            radius = min(shape) * random.uniform(0.07, 0.13)
+            distance = np.hypot(
+                rows - shape[0] * (0.5 + 0.26 * np.sin(angle)), columns - shape[1] * (0.5 + 0.26 * np.cos(angle))
+            )
+            depth = np.sqrt(np.clip(1 - (distance / radius) ** 2, 0, 1))
+            spectrum = contrast(name, *{"thicknesses": (2, 12), "spheres": (10, 100)}.get(kind, (3, 30)))
+            signal += np.multiply.outer(spectrum, depth if kind == "spheres" else depth > 0)
+            mask[depth > 0] = 1 + index % len(names)
+    body = np.hypot(x, y) < 0.92 if kind == "ct" else np.ones(shape, bool)
+    mask[~body] = mask.max() + 1
+    drift = (
+        random.normal(size=3)
+        @ np.stack([x, y, np.cos(2 * x + y)]).swapaxes(0, 1)
+        * random.uniform(0, 0.3 if kind == "ct" else 1)
+    )
+    signal = signal + np.multiply.outer(host, body * (2 + drift / np.linalg.norm(host / sigma)))
+    signal = gaussian_filter(signal, (0, *[random.choice([0, 0.4, 0.7])] * 2))
+    grain = random.choice([0.6, 1.0] if kind == "ct" else [0, 0, 0.6, 1.0] if kind == "blank" else [0, 0, 0.5])
+    noise = gaussian_filter(random.normal(size=signal.shape), (0, grain, grain))
+    noise = noise / noise.std() + 30 * (random.random(signal.shape) < random.choice([0, 0.001]))
+    return (signal + sigma[:, None, None] * noise).astype(np.float32), mask
+
+
+def score(bins, truth, **settings):
+    return run(bins, SpectralSettings(**settings), truth=truth).scores["v_measure"]
+
+
+def inserts(data, suffix="", **settings):
+    """The V-measure of each of the paper's five images."""
+    folder, found = data / "oconnell2019" / "npy", []
+    for name in SOFT + HARD:
+        bins, mask = np.load(folder / f"{name}{suffix}.npy"), np.load(folder / f"{name}_mask.npy")
+        found.append(score(bins.reshape(-1, *mask.shape), mask, **settings))
+    return np.array(found)
+
+
+def show(title, scores):
+    print(f"{title:34} soft {scores[:3].mean():.3f}  hard {scores[3:].mean():.3f}  {scores.round(3)}")
+
+
+def paper(data):
+    blank = np.load(data / "oconnell2019" / "npy" / "PMMA.npy")
+    for method, energy in product(("ibgmm", "bgmm"), ("me", "de", "se")):
+        show(f"{method} {energy}", inserts(data, method=method, energy=energy))
+    show("bgmm, the detector's own se image", inserts(data, "_se", method="bgmm"))
+    show("default", inserts(data))
+    for method in ("potts", "bgmm", "kmeans"):
+        print(f"clusters on the blank, {method}:", len(run(blank, SpectralSettings(method=method)).table))
+
+
+def leave_one_out(data):
+    """Each image is scored with the constants that do best on the other four."""
+    table = []
+    for coupling, doubt, faint in product((6, 8, 12), (0.5, 0.75, 0.9), (1.2, 1.5, 1.8)):
+        with patch.multiple(field, COUPLING=coupling, DOUBT=doubt * coupling), patch.object(discovery, "FAINT", faint):
+            table.append(inserts(data))
+    table = np.array(table)
+    show("default, leave-one-out", np.array([table[np.delete(table, i, 1).mean(1).argmax(), i] for i in range(5)]))
+
+
+def simulations(data):
+    for kind in KINDS:
+        rows = []
+        for seed in HELD_OUT:
+            bins, mask = simulated(kind, seed)
+            result, count = run(bins, truth=mask), len(np.unique(mask))
+            peer = score(bins, mask, method="bgmm", clusters=count)
+            rows.append((result.scores["v_measure"], len(result.table) == count, peer))
+        ours, counted, peer = np.mean(rows, 0)
+        print(f"{kind:12} default {ours:.3f}, right count {counted:.0%}; bgmm given the count {peer:.3f}")
+
+
+def report(title, result, labels, regions):
+    print(f"{title}: {len(result.table)} clusters", result.scores or "")
+    names = {row["cluster"]: row["material"] for row in result.table}
+    for name, region in regions.items():
+        counts = np.bincount(labels[region])
+        print(f"  {name:18} {counts.max() / counts.sum():4.0%} in cluster {counts.argmax()}, {names[counts.argmax()]}")
+
+
+def others(data):
+    result = run(load_bins(data / "mrbmd_microct"), SpectralSettings(edges=(21, 26, 33, 37, 42, 47, 50, 57, 70)))
+    rows, columns = np.indices(result.labels.shape)
+    centres = {"iodine": (317, 133), "barium": (452, 172), "gadolinium": (512, 301)}
+    report(
+        "micro-CT", result, result.labels, {k: np.hypot(rows - r, columns - c) < 45 for k, (r, c) in centres.items()}
+    )
+
+    folder = data / "redlen_ct_AuGdI"
+    bins = load_bins(sorted(folder.glob("binSEC[0-5]*.mat")))
+    truth = np.zeros(bins.shape, int)
+    truth[..., 4:20] = np.load(folder / "roi_labels.npy")[..., None]
+    result = run(bins, SpectralSettings(edges=(16, 33, 41, 50, 64, 81, 120), ignore=0), truth=truth)
+    names = [
+        *(f"{strength} {agent}" for agent in ("gold", "gadolinium", "iodine") for strength in ("strong", "weak")),
+        "body",
+        "air",
+    ]
+    report("Redlen CT", result, result.labels, {name: truth == number for number, name in enumerate(names, 1)})
+
+    path = data / "hyperspectral" / "Jasper.mat"
+    bins, truth = load_bins(f"{path}:Y", settings=SpectralSettings(shape=(100, 100))), loadmat(path)["S_GT"].argmax(-1)
+    report("Jasper Ridge", result := run(bins, truth=truth), result.labels, {})
+    kmeans = score(bins, truth, method="kmeans", clusters=4, smooth=0)
+    print(f"  with four clusters: default {score(bins, truth, clusters=4):.3f}, PCA and k-means {kmeans:.3f}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (paper, leave_one_out, simulations, others)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        parts[name](arguments.data)

@@ -1,0 +1,107 @@
+"""`fewseg spectral compare`: methods x reductions x energies against a mask."""
+
+import time
+from collections.abc import Sequence
+from itertools import product
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from fewseg.console import track
+from fewseg.errors import FewsegError
+from fewseg.files import atomic, csv_text
+from fewseg.settings import validated
+from fewseg.spectral.bins import Bins
+from fewseg.spectral.pipeline import Result, run
+from fewseg.spectral.reading import Source, load_mask
+from fewseg.spectral.segmentation import Mask, as_bins, claim
+from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, SpectralSettings
+
+TABLE = "comparison.csv"
+PLOTS = ("reductions.png", "energies.png", "components.png", "cluster_count.png", "overlays.png")
+Names = str | Sequence[str] | None
+
+
+def _names(given: Names, every: Sequence[str]) -> Sequence[str]:
+    return (given.replace(",", " ").split() if isinstance(given, str) else given) or every
+
+
+def _trials(
+    given: dict[str, Any], bins: int, methods: Names, reductions: Names, energies: Names
+) -> list[SpectralSettings]:
+    trials = []
+    choices = (
+        _names(methods, METHODS),
+        _names(reductions, REDUCTIONS),
+        _names(energies, ENERGIES if bins > 1 else ["se"]),
+    )
+    for method, reduce, energy in product(*choices):
+        trial = validated(SpectralSettings, given | {"method": method, "reduce": reduce, "energy": energy})
+        if trial.energy == "se" or bins == 1:  # one channel leaves nothing to reduce
+            trial = trial.model_copy(update={"reduce": "none"})
+        if trial.method in ("meanshift", "hdbscan"):
+            trial = trial.model_copy(update={"clusters": None})
+        trials.append(trial)
+    return list(dict.fromkeys(trials))
+
+
+def compare(
+    bins: Source | np.ndarray | Bins,
+    truth: Mask,
+    *,
+    air: Source | np.ndarray | None = None,
+    methods: Names = None,
+    reductions: Names = None,
+    energies: Names = None,
+    out: str | PathLike | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score every combination against `truth`, best first. With `out`, write the table and the paper's plots there.
+
+    Unless `clusters` is given, the paper's methods are told the mask's number of classes, as in the paper; potts is not.
+    """
+    given = {key: value for key, value in settings.items() if value is not None}
+    if single := {"method", "reduce", "energy"} & set(given):
+        raise FewsegError(f"A comparison varies {min(single)}. List its values in methods, reductions or energies.")
+    spec = validated(SpectralSettings, given)
+    folder = claim(out, [TABLE, *PLOTS], overwrite) if out else None
+    loaded = as_bins(bins, air, spec)
+    mask = load_mask(truth, loaded.shape)
+    classes = min(len({value for value in np.unique(mask).tolist() if value >= 0} - {spec.ignore}), MAX_CLUSTERS)
+    rows: list[dict[str, Any]] = []
+    best: dict[str, tuple[float, np.ndarray]] = {}
+    last: Result | None = None
+    for trial in track(_trials(given, len(loaded.values), methods, reductions, energies), "Comparing"):
+        if not trial.clusters and trial.method not in ("potts", "meanshift", "hdbscan"):
+            trial = trial.model_copy(update={"clusters": classes or None})
+        row: dict[str, Any] = {"method": trial.method, "reduce": trial.reduce, "energy": trial.energy}
+        row |= dict.fromkeys(("clusters", "homogeneity", "completeness", "v_measure", "seconds", "error"))
+        rows.append(row)
+        start = time.perf_counter()
+        try:
+            last = run(loaded, trial, truth=mask)
+        except FewsegError as error:
+            row["error"] = str(error)
+            continue
+        row |= {"seconds": time.perf_counter() - start, "clusters": len(last.table), **(last.scores or {})}
+        if folder and row["v_measure"] > best.get(trial.method, (-1,))[0]:
+            from fewseg.spectral.pictures import overlay
+
+            best[trial.method] = row["v_measure"], overlay(last.image, last.labels, [])
+    if last is None:
+        raise FewsegError(rows[0]["error"])
+    rows.sort(key=lambda row: 1 if row["error"] else -row["v_measure"])
+    files = []
+    if folder:
+        from fewseg.spectral import plots
+
+        figures = [*plots.score_charts(rows).values(), *plots.feature_charts(loaded, spec, mask), plots.overlays(best)]
+        with atomic(folder / TABLE) as draft:
+            draft.write_text(csv_text(rows))
+        for name, figure in zip(PLOTS, figures, strict=True):
+            with atomic(folder / name) as draft:
+                figure.savefig(draft)
+        files = [str(folder / name) for name in (TABLE, *PLOTS)]
+    return {"rows": rows, "best": rows[0], "files": files}

@@ -1,0 +1,103 @@
+"""A fitted model of any method: fitting it, labelling an image block by block, and its file."""
+
+import json
+import zipfile
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from fewseg.errors import FewsegError
+from fewseg.settings import validated
+from fewseg.spectral import classic, grid, potts
+from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.sampling import Sample
+from fewseg.spectral.settings import Layout, SpectralSettings
+
+FORMAT = 1
+MAX_FILE_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: SpectralSettings
+    bins: int
+    counts: bool
+    """Whether it was fitted to counts with an air scan."""
+    core: potts.Potts | classic.Classic
+
+    @classmethod
+    def fit(cls, image: Image, sample: Sample, settings: SpectralSettings, seeds: np.ndarray | None = None) -> "Model":
+        core: potts.Potts | classic.Classic
+        if seeds is not None and (settings.method != "potts" or settings.clusters):
+            raise FewsegError("Seeds set the clusters of the potts method. Leave out --method and --clusters.")
+        if settings.method != "potts":
+            core = classic.fit(sample, settings)
+        else:
+            matrix = None if settings.reduce == "none" else classic.reduction(sample.pixels, settings)[1]
+            core = (
+                potts.fit(sample, settings, matrix) if seeds is None else potts.fit_seeded(image, sample, seeds, matrix)
+            )
+        return cls(settings, len(image.bins.values), image.bins.air is not None, core)
+
+    def check(self, bins: Bins) -> None:
+        if len(bins.values) != self.bins:
+            raise FewsegError(
+                f"The model was fitted to {self.bins} bins and this image has {len(bins.values)}. Give the same bins."
+            )
+        if self.counts and bins.air is None and bins.values.dtype.kind != "f":
+            raise FewsegError("The model was fitted to counts with an air scan. Give this image's air scan with --air.")
+
+    def adapted(self, sample: Sample) -> "Model":
+        return replace(self, core=self.core.adapted(sample))
+
+    def label(self, image: Image) -> tuple[np.ndarray, np.ndarray]:
+        """Each pixel's cluster and its probability, which takes half the room in a very large image."""
+        labels = np.empty(image.shape, np.int16)
+        confidence = np.empty(image.shape, np.float32 if labels.size <= 2**24 else np.float16)
+        for window in grid.blocks(image.shape):
+            labels[window], confidence[window] = self.core.label(image, window)
+        return labels, confidence
+
+    def save(self, path: str | Path) -> None:
+        """An npz file of plain arrays, one of which is JSON text."""
+        settings = self.settings.model_dump(mode="json", exclude={*Layout.model_fields, "ignore"})
+        about = {"format": FORMAT, "settings": settings, "bins": self.bins, "counts": self.counts}
+        arrays = {
+            part.name: value for part in fields(self.core) if (value := getattr(self.core, part.name)) is not None
+        }
+        with Path(path).open("wb") as file:
+            np.savez(file, about=json.dumps(about), **arrays)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Model":
+        """From `model.npz`, or the folder that holds it."""
+        path = Path(path).expanduser()
+        path = path / "model.npz" if path.is_dir() else path
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+                    raise ValueError("it is too large to be one")
+            with np.load(path) as file:
+                arrays = dict(file)
+            about = json.loads(str(arrays.pop("about")))
+            if about["format"] != FORMAT:
+                raise FewsegError(
+                    f"{path} has format {about['format']}, and this fewseg reads {FORMAT}. Upgrade fewseg."
+                )
+            settings = validated(SpectralSettings, about["settings"])
+            core = (potts.Potts if settings.method == "potts" else classic.Classic)(**arrays)
+            model = cls(settings, int(about["bins"]), bool(about["counts"]), core)
+            # Arrays that do not fit each other fail here, with the file's name, rather than on the user's image.
+            probe = Image(Bins(np.ones((model.bins, *[4] * _ndim(core)))), settings.model_copy(update={"crop": 0}))
+            model.label(probe)
+        except (OSError, ValueError, KeyError, TypeError, IndexError, MemoryError, zipfile.BadZipFile) as error:
+            raise FewsegError(
+                f"Cannot read the model {path}: {error}. Give the model.npz that `fewseg spectral segment` wrote."
+            ) from None
+        return model
+
+
+def _ndim(core: potts.Potts | classic.Classic) -> int:
+    """A quadratic has nine terms in a volume."""
+    return 3 if isinstance(core, potts.Potts) and core.drift.shape[1] == 9 else 2

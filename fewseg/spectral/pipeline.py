@@ -1,0 +1,187 @@
+"""The whole way from bins in memory to labels, confidence, clusters, boxes and scores."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fewseg.errors import FewsegError
+from fewseg.spectral import classic, grid, sampling
+from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.boxes import find_boxes
+from fewseg.spectral.clusters import describe
+from fewseg.spectral.model import Model
+from fewseg.spectral.reading import load_mask
+from fewseg.spectral.scores import scores
+from fewseg.spectral.settings import MAX_CLUSTERS, Layout, SpectralSettings
+
+# Settings with an option of their own; the others go through --set.
+OPTIONS = ("method", "reduce", "energy", "clusters", "edges", *Layout.model_fields)
+# Settings that concern an image rather than the model applied to it.
+OF_THE_IMAGE = {*Layout.model_fields, "edges", "ignore", "crop", "repair", "no_data"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """The table, boxes and pictures are computed when first asked for."""
+
+    labels: np.ndarray
+    """Each pixel's cluster; -1 is unclassified."""
+    confidence: np.ndarray
+    """The probability of that cluster: 0 if unclassified, NaN for a method that has none."""
+    scores: dict[str, float] | None
+    model: Model
+    settings: SpectralSettings
+    image: Image
+    sample: sampling.Sample
+
+    @cached_property
+    def table(self) -> list[dict[str, Any]]:
+        """A row a cluster: cluster, pixels, share, confidence, spectrum, material, matches."""
+        return describe(self.image.bins, self.labels, self.confidence, self.sample, self.settings)
+
+    @cached_property
+    def boxes(self) -> list[dict[str, Any]]:
+        """The objects of every cluster but the largest, which is taken as the background."""
+        background = max(self.table, key=lambda row: row["pixels"])
+        return find_boxes(self.labels, [row["cluster"] for row in self.table if row is not background])
+
+    @property
+    def unclassified(self) -> int:
+        return self.labels.size - sum(row["pixels"] for row in self.table)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the result should know about how it came about."""
+        fitted = int(self.sample.valid.sum())
+        if self.settings.method in classic.QUADRATIC:
+            fitted = min(fitted, classic.QUADRATIC_PIXELS)
+        notes = []
+        if fitted < self.labels.size - self.unclassified:
+            notes.append(f"{self.settings.method} was fitted on a sample of {fitted:,} pixels, then labelled them all.")
+        if self.unclassified:
+            notes.append(f"{self.unclassified:,} pixels are cropped or have no data, and are unclassified (-1).")
+        if self.settings.clusters and len(self.table) != self.settings.clusters:
+            notes.append(f"Only {len(self.table)} of the {self.settings.clusters} clusters have any pixels.")
+        return notes
+
+    def scatter(self, most: int = 5000) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `most` pixels in the first two components (principal ones if nothing was reduced), and their labels."""
+        reduce = "pca" if self.settings.reduce == "none" else self.settings.reduce
+        pixels, labels = self.sample.pixels, self.sample.cut(self.labels)[self.sample.valid]
+        centre, matrix = classic.reduction(pixels, self.settings.model_copy(update={"reduce": reduce, "components": 2}))
+        chosen = np.random.default_rng(0).permutation(len(labels))[:most]
+        return np.pad((pixels[chosen] - centre) @ matrix.T, [(0, 0), (0, 2 - len(matrix))]), labels[chosen]
+
+    def overlay(self, index: int | None = None) -> np.ndarray:
+        """An RGB picture with clusters and boxes: of a volume, slice `index` of its shortest axis, or the middle one."""
+        from fewseg.spectral.pictures import overlay
+
+        return overlay(self.image, self.labels, self.boxes, index)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "clusters": len(self.table),
+            **(self.scores or dict.fromkeys(("homogeneity", "completeness", "v_measure"))),
+            "bins": self.model.bins,
+            "shape": list(self.labels.shape),
+            "unclassified": self.unclassified,
+            "table": self.table,
+            "boxes": self.boxes,
+            "notes": self.notes,
+            "settings": self.settings.model_dump(mode="json"),
+        }
+
+
+def run(
+    bins: Bins | np.ndarray,
+    settings: SpectralSettings | None = None,
+    *,
+    truth: np.ndarray | None = None,
+    seeds: np.ndarray | None = None,
+    model: Model | None = None,
+) -> Result:
+    """Segment `bins`, shaped (bins, *image), with a new model or a fitted one.
+
+    `seeds` is 0 except where the user marked a region; the clusters then bear the regions' numbers.
+    """
+    bins, settings = bins if isinstance(bins, Bins) else Bins(np.asarray(bins)), settings or SpectralSettings()
+    if model:
+        model.check(bins)
+        settings = _for_model(model, settings, seeds)
+    settings = settings.resolved()
+    if settings.edges and len(settings.edges) != len(bins.values) + 1:
+        count = len(bins.values)
+        raise FewsegError(
+            f"edges: {count} bins have {count + 1} edges, not {len(settings.edges)}. Include the top one."
+        )
+    truth = None if truth is None else load_mask(np.asarray(truth), bins.shape)
+    seeds = None if seeds is None else _checked_seeds(load_mask(np.asarray(seeds), bins.shape))
+    image = Image(bins, settings)
+    sample = sampling.sample(image)
+    model = model.adapted(sample) if model else Model.fit(image, sample, settings, seeds)
+    labels, confidence = model.label(image)
+    if seeds is not None:
+        marked = (seeds > 0) & (labels != grid.UNCLASSIFIED)
+        labels[marked], confidence[marked] = seeds[marked], 1
+    scored = None if truth is None else scores(truth, labels, settings.ignore)
+    return Result(labels, confidence, scored, model, settings, image, sample)
+
+
+def _for_model(model: Model, settings: SpectralSettings, seeds: np.ndarray | None) -> SpectralSettings:
+    given = settings.model_dump(exclude_defaults=True)
+    fixed = [key for key, value in given.items() if key not in OF_THE_IMAGE and value != getattr(model.settings, key)]
+    if fixed or seeds is not None:
+        raise FewsegError(f"A fitted model fixes {', '.join(fixed) or 'seeds'}. Leave that out, or leave out --model.")
+    return model.settings.model_copy(update=given)
+
+
+def _checked_seeds(seeds: np.ndarray) -> np.ndarray:
+    marks = np.unique(seeds[seeds > 0])
+    if not 2 <= len(marks) <= MAX_CLUSTERS:
+        raise FewsegError(
+            f"The seeds mark {len(marks)} materials. Mark 2 to {MAX_CLUSTERS}, the background among them, "
+            "each with its own positive number, and leave the rest 0."
+        )
+    # A picture's colours are numbers too large for a label.
+    return seeds if marks[-1] < 2**15 - 1 else np.where(seeds > 0, np.searchsorted(marks, seeds) + 1, 0)
+
+
+def seed_mask(shape: Sequence[int], regions: Iterable[tuple[int, Sequence[int], Sequence[int]]]) -> np.ndarray:
+    """Seeds from boxes, each (number from 1, start, stop) with an index for each axis; `stop` is exclusive."""
+    seeds = np.zeros(shape, np.int16)
+    for number, start, stop in regions:
+        fits = len(start) == len(stop) == len(shape) and all(
+            0 <= a < min(b, n) for a, b, n in zip(start, stop, shape, strict=True)
+        )
+        if not fits or not 0 < number < 2**15 - 1:
+            raise FewsegError(f"Seed {number} from {start} to {stop} must have a positive number and lie in {shape}.")
+        seeds[tuple(map(slice, start, stop))] = number
+    return seeds
+
+
+def command_line(
+    settings: SpectralSettings,
+    bins: Sequence[object],
+    *,
+    air: Sequence[object] = (),
+    out: object = "out",
+    **files: object,
+) -> str:
+    """The shell command that repeats a result. `files` may name `truth`, `seeds` and `model`."""
+
+    def path(name: object) -> str:
+        return f"./{name}" if str(name).startswith("-") else str(name)
+
+    words = ["fewseg", "spectral", "segment", *map(path, bins), *(["--air", *map(path, air)] if air else [])]
+    usual = SpectralSettings(method=settings.method).resolved().model_dump() | {"method": "potts"}
+    for key, value in settings.resolved().model_dump().items():
+        if value != usual[key]:
+            text = ",".join(f"{number:.12g}" for number in value) if isinstance(value, tuple) else str(value)
+            words += [f"--{key.replace('_', '-')}", text] if key in OPTIONS else ["--set", f"{key}={text}"]
+    for key, name in (files | {"out": out}).items():
+        words += [f"--{key}", path(name)] if name else []
+    return shlex.join(words)

@@ -1,0 +1,104 @@
+"""The default method: fitting the spatial mixture of `field` to an image, and labelling images with it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fewseg.errors import FewsegError
+from fewseg.spectral import discovery, field, grid
+from fewseg.spectral.bins import Image
+from fewseg.spectral.field import Field, Gaussians
+from fewseg.spectral.sampling import Sample, places
+from fewseg.spectral.settings import SpectralSettings
+
+
+@dataclass(frozen=True)
+class Potts:
+    """A fitted mixture. A cluster has several Gaussians where its material comes in several thicknesses."""
+
+    centre: np.ndarray
+    matrix: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+    cluster_of: np.ndarray
+    drift: np.ndarray
+
+    def adapted(self, sample: Sample) -> "Potts":
+        """This mixture with the drift of another image, unless the drift that it has fits that image as well."""
+        state, gaussians = Field(sample, self.centre, self.matrix), Gaussians(self.means, self.covariances)
+        for _ in range(4):
+            state.relabel(gaussians)
+            state.refit_drift()
+        if state.drift.shape != self.drift.shape:
+            return replace(self, drift=state.drift)
+        former = state.values + field.transformed(state.drift - self.drift, state.terms)
+        fits = [np.nanmedian(gaussians.log_density(values).max(0)) for values in (state.values, former)]
+        return replace(self, drift=state.drift) if fits[0] > fits[1] + 0.05 else self
+
+    def label(self, image: Image, window: grid.Window) -> tuple[np.ndarray, np.ndarray]:
+        """The labels of a window and their probabilities, the same as if the image were labelled whole."""
+        outer, inner = grid.grown(window, field.SWEEPS + 1 + field.RIM, image.shape)
+        values = field.whitened(image[outer], self.centre, self.matrix)
+        values -= field.transformed(self.drift, field.drift_terms(places(outer, image.shape)))
+        belief = field.mean_field(Gaussians(self.means, self.covariances).log_density(values), len(outer))
+        clusters = np.unique(self.cluster_of)
+        members = [self.cluster_of == cluster for cluster in clusters]
+        belief = np.stack([belief[each].sum(0) for each in members])
+        labels, confidence = field.winners(belief)
+        mixed = field.unmix_rims(labels, values, np.array([self.means[each].mean(0) for each in members]), len(outer))
+        confidence[mixed] = 0.5
+        return np.append(clusters, grid.UNCLASSIFIED).astype(np.int16)[labels[inner]], confidence[inner].clip(0, 1)
+
+
+def fit(sample: Sample, settings: SpectralSettings, reduction: np.ndarray | None) -> Potts:
+    """`reduction` is a matrix that is applied to the bins first."""
+    centre, matrix = _whitener(sample, reduction)
+    state = Field(sample, centre, matrix)
+    if settings.clusters != 1:
+        discovery.discover(state, max(settings.most or 0, settings.clusters or 0))
+    spectra = np.array([field.at(sample.values, core).mean(1) for core in state.cores()])
+    projection = discovery.is_projection(settings.geometry, sample.ndim, state.sizes, spectra)
+    discovery.split_to(state, settings.clusters or 1)
+    gaussians = state.gaussians(tapering=projection)
+    cluster_of = discovery.materials(state, projection, settings.clusters)
+    if projection:
+        gaussians, cluster_of = discovery.with_thin(state, gaussians, cluster_of)
+    return Potts(centre, matrix, gaussians.means, gaussians.covariances, cluster_of, state.drift)
+
+
+def fit_seeded(image: Image, sample: Sample, seeds: np.ndarray, reduction: np.ndarray | None) -> Potts:
+    """One cluster for each positive value of `seeds`, grown from the pixels that bear it."""
+    centre, matrix = _whitener(sample, reduction)
+    state = Field(sample, centre, matrix)
+    parts = [
+        (seeds[window][marked], image[window][:, marked], places(window, image.shape)[:, marked])
+        for window in grid.blocks(image.shape)
+        if (marked := seeds[window] > 0).any()
+    ]
+    marks, values, where = (np.hstack(part) for part in zip(*parts, strict=True))
+    clusters, valid = np.unique(marks), np.isfinite(values[0])
+    if lost := sorted(set(clusters.tolist()) - set(marks[valid].tolist())):
+        raise FewsegError(f"Seed {lost[0]} lies only on pixels that have no data. Mark it elsewhere.")
+    values, terms = field.whitened(values, centre, matrix), field.drift_terms(where)
+
+    def marked_gaussians() -> Gaussians:
+        level = values - field.transformed(state.drift, terms)
+        return Gaussians.of([level[:, valid & (marks == cluster)] for cluster in clusters])
+
+    # The means stay with the marks; the drift and the spread are learnt from the regions that grow from them.
+    gaussians = marked_gaussians()
+    for _ in range(4):
+        state.relabel(gaussians)
+        state.refit_drift()
+        gaussians = marked_gaussians()
+        for label, core in enumerate(state.cores()):
+            if core.size > np.count_nonzero(marks == clusters[label]):
+                gaussians.covariances[label] = Gaussians.of([field.at(state.values, core)]).covariances[0]
+    return Potts(centre, matrix, gaussians.means, gaussians.covariances, clusters, state.drift)
+
+
+def _whitener(sample: Sample, reduction: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    if reduction is None:
+        return field.whitener(sample)
+    _, matrix = field.whitener(replace(sample, values=field.transformed(reduction, sample.values)))
+    return sample.pixels.mean(0, dtype=float), matrix @ reduction
