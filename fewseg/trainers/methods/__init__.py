@@ -4,11 +4,20 @@ from pkgutil import resolve_name
 
 from fewseg.errors import FewsegError, unknown
 from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
+from fewseg.trainers.methods.bcp import Bcp
+from fewseg.trainers.methods.cpict import Cpict
 from fewseg.trainers.methods.cps import Cps
+from fewseg.trainers.methods.cross_teaching import CrossTeaching
+from fewseg.trainers.methods.features import FeatureMethod, require_features
 from fewseg.trainers.methods.ict import Ict
+from fewseg.trainers.methods.mean_teacher import MeanTeacher
 from fewseg.trainers.methods.pict import Pict
 from fewseg.trainers.methods.relabel import Relabel
 from fewseg.trainers.methods.supervised import Supervised
+from fewseg.trainers.methods.uamt import Uamt
+from fewseg.trainers.methods.unimatch import UniMatch
+from fewseg.trainers.methods.urpc import Urpc
+from fewseg.trainers.networks import network_builder
 
 __all__ = ["METHODS", "Kit", "Losses", "Method", "MethodSettings", "method_class", "register_method", "together"]
 
@@ -19,6 +28,13 @@ METHODS: dict[str, type[Method]] = {
     "pict": Pict,
     "cps": Cps,
     "ict": Ict,
+    "cpict": Cpict,
+    "mean-teacher": MeanTeacher,
+    "uamt": Uamt,
+    "urpc": Urpc,
+    "cross-teaching": CrossTeaching,
+    "unimatch": UniMatch,
+    "bcp": Bcp,
     "relabel": Relabel,
 }
 
@@ -40,3 +56,10 @@ def method_class(name: str) -> type[Method]:
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise FewsegError(f"{name!r} is not a subclass of fewseg.trainers.methods.Method.")
     return found
+
+
+def check_pairing(method: str, network: str) -> None:
+    """Refuse an unknown network, or one that the method cannot use, before any data is read."""
+    builder = network_builder(network)
+    if issubclass(method_class(method), FeatureMethod):
+        require_features(method, builder)

@@ -5,11 +5,12 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from fewseg.trainers.losses import LossKind, hard, segmentation_loss
-from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
+from fewseg.trainers.methods.base import Kit, Losses, MethodSettings, together
+from fewseg.trainers.methods.rival import Rival
 from fewseg.trainers.sampler import Batch
 
 
-class Cps(Method):
+class Cps(Rival):
     cross_loss: ClassVar[LossKind] = "ce"
 
     def __init__(self, options: MethodSettings, kit: Kit) -> None:

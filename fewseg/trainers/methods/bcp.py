@@ -1,0 +1,55 @@
+"""Bidirectional copy-paste: labelled boxes go into unlabelled images, and unlabelled boxes into labelled ones."""
+
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fewseg.imaging.classes import IGNORE
+from fewseg.trainers.losses import hard, segmentation_loss
+from fewseg.trainers.methods.base import Losses, Method, MethodSettings
+from fewseg.trainers.methods.pasting import boxes, neighbours, paste
+from fewseg.trainers.sampler import Batch
+
+_PAPER = {"supervised_weight": 1, "warmup.start": 0.25, "warmup.shape": "constant"}
+
+
+class BcpOptions(MethodSettings):
+    box: float = Field(2 / 3, gt=0, lt=1)
+    """The pasted box's share of each side."""
+
+
+def _region_loss(logits: Tensor, labels: Tensor, region: Tensor) -> Tensor:
+    return segmentation_loss(logits, labels.masked_fill(~region, IGNORE))
+
+
+class Bcp(Method):
+    Options = BcpOptions
+
+    @classmethod
+    def recipe(cls, preset: str) -> dict[str, Any]:
+        return {"warmup.peak": 0.5} | (_PAPER if preset == "paper" else {})
+
+    def boxes(self, images: Tensor) -> Tensor:
+        frame = self.kit.frame
+        return boxes(images.new_full((len(images), frame.dims), self.options.box), frame.patch)
+
+    def supervised(self, batch: Batch) -> Losses:
+        box = self.boxes(batch.labelled)
+        logits = self.student(paste(neighbours(batch.labelled), batch.labelled, box))
+        inner, outer = _region_loss(logits, neighbours(batch.labels), box), _region_loss(logits, batch.labels, ~box)
+        return {"supervised": inner + outer}
+
+    def losses(self, batch: Batch) -> Losses:
+        count = len(batch.labelled)
+        # Where the voxels are labelled ones: inside the box of an even image, and outside that of an odd one.
+        known = self.boxes(batch.labelled)
+        known[1::2] = ~known[1::2]
+        pseudo = hard(self.teach(batch.clean[:count]))
+        logits = self.student(paste(batch.labelled, batch.unlabelled[:count], known))
+
+        def both_ways(labels: Tensor, region: Tensor) -> Tensor:
+            return torch.stack([_region_loss(logits[i::2], labels[i::2], region[i::2]) for i in range(2)]).sum()
+
+        return {"supervised": both_ways(batch.labels, known), "pseudo": both_ways(pseudo, ~known)}

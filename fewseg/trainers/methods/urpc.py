@@ -1,0 +1,66 @@
+"""Uncertainty-rectified pyramid consistency: heads at several scales of one decoder agree with their mean."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fewseg.errors import FewsegError
+from fewseg.trainers import workers
+from fewseg.trainers.losses import segmentation_loss
+from fewseg.trainers.methods.base import Kit, Losses, MethodSettings
+from fewseg.trainers.methods.features import FeatureMethod
+from fewseg.trainers.networks.base import conv
+from fewseg.trainers.sampler import Batch
+
+
+def _drop_out(x: Tensor) -> Tensor:
+    return 2 * x * (workers.uniform(*x.shape, device=x.device) < 0.5)
+
+
+def _drop_peaks(x: Tensor) -> Tensor:
+    attention = x.detach().mean(1, keepdim=True)
+    share = 0.7 + 0.2 * workers.uniform(len(x), *[1] * (x.ndim - 1), device=x.device)
+    return x * (attention < share * attention.amax(list(range(1, x.ndim)), keepdim=True))
+
+
+def _jitter(x: Tensor) -> Tensor:
+    return x * (0.7 + 0.6 * workers.uniform(*x.shape, device=x.device)).to(x.dtype)
+
+
+_PERTURBATIONS = _jitter, _drop_peaks, _drop_out  # At 1/2, 1/4 and 1/8 of the full size.
+
+
+class Urpc(FeatureMethod):
+    def __init__(self, options: MethodSettings, kit: Kit) -> None:
+        super().__init__(options, kit)
+        frame, widths = kit.frame, self.student.widths[1:-1][: len(_PERTURBATIONS)]
+        if not widths:
+            raise FewsegError(
+                f"urpc needs a decoder with two scales or more, and a patch of {list(frame.patch)} leaves one. "
+                "Give plan.patch a side of 16 or more."
+            )
+        self.heads = nn.ModuleList(conv(frame.dims, width, frame.classes, 3) for width in widths)
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """Every head's logits at full size."""
+        finest, *coarser = reversed(self.student.decode(self.student.encode(images)))
+        extra = (head(perturb(x)) for head, perturb, x in zip(self.heads, _PERTURBATIONS, coarser, strict=False))
+        return [self.student.head(finest), *(functional.interpolate(x, images.shape[2:]) for x in extra)]
+
+    def supervised(self, batch: Batch) -> Losses:
+        return self.fit(self.pyramid(batch.labelled), batch.labels)
+
+    def fit(self, pyramid: list[Tensor], labels: Tensor) -> Losses:
+        return {"supervised": torch.stack([segmentation_loss(x[: len(labels)], labels) for x in pyramid]).mean()}
+
+    def losses(self, batch: Batch) -> Losses:
+        pyramid = self.pyramid(torch.cat([batch.labelled, batch.unlabelled]))
+        log_p = torch.stack([x[len(batch.labelled) :].float().log_softmax(1) for x in pyramid])
+        p = log_p.exp()
+        mean = p.mean(0)
+        divergence = (mean * (mean.clamp(min=1e-30).log() - log_p)).sum(2)
+        trust = (-divergence).exp()
+        parts = (p - mean).square().mean(2) * trust, trust, divergence
+        error, trusted, diverged = workers.total(torch.stack([part.flatten(1).mean(1) for part in parts]))
+        consistency = (error / (trusted + 1e-8) + diverged / workers.count()).mean()
+        return self.fit(pyramid, batch.labels) | {"consistency": consistency}
