@@ -11,6 +11,6 @@ class FewsegError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """The message for a name that is not among `known`, with the nearest one if any is near."""
     choices = sorted(known)
-    nearest = get_close_matches(name, choices, n=1)
+    nearest = get_close_matches(name, choices, n=1) or (choices if len(choices) == 1 else [])
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices) or 'none'}."
     return f"Unknown {kind} {name!r}. {hint}"

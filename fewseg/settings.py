@@ -21,8 +21,15 @@ class Settings(BaseModel):
         if isinstance(values, Mapping):
             for key in values:
                 if key not in cls.model_fields:
-                    raise ValueError(unknown("setting", str(key), cls.model_fields))
+                    raise ValueError(unknown("setting", str(key), cls._candidates(str(key))))
         return values
+
+    @classmethod
+    def _candidates(cls, key: str) -> list[str]:
+        """What `key` may have meant: a setting of that very name in a section, else any setting here."""
+        sections = {name: field.annotation for name, field in cls.model_fields.items()}
+        inner = [f"{name}.{key}" for name, kind in sections.items() if key in getattr(kind, "model_fields", ())]
+        return inner or list(cls.model_fields)
 
 
 S = TypeVar("S", bound=BaseModel)
@@ -65,10 +72,21 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML lets a repeated key silently replace the first, and a whole section with it."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.YAMLError(f"{key.value!r} is given twice, again on line {key.start_mark.line + 1}.")
+        return super().construct_mapping(node, deep)
+
+
 def read_settings(path: str | Path) -> dict[str, Any]:
     """A YAML or JSON file of settings."""
     try:
-        values = yaml.safe_load(Path(path).read_bytes())
+        values = yaml.load(Path(path).read_bytes(), _Loader)
     except (OSError, yaml.YAMLError) as error:
         raise FewsegError(f"Cannot read the settings file {path}: {error}") from None
     if not isinstance(values, dict | None):

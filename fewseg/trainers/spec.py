@@ -11,8 +11,8 @@ from fewseg.imaging.dataset import DataSettings
 from fewseg.imaging.plan import PlanSettings
 from fewseg.settings import Settings, merged, read_settings, validated
 from fewseg.trainers.augment import AugmentSettings
-from fewseg.trainers.methods import DEFAULT_METHOD, MethodSettings, method_class
-from fewseg.trainers.networks import NetworkSettings, network_builder
+from fewseg.trainers.methods import DEFAULT_METHOD, MethodSettings, check_pairing, method_class
+from fewseg.trainers.networks import NetworkSettings
 from fewseg.trainers.optimisers import OptimiserSettings
 from fewseg.trainers.presets import PRESETS
 from fewseg.trainers.runtime import Device, Precision
@@ -103,5 +103,5 @@ def resolve_spec(
         raise FewsegError(unknown("preset", preset, PRESETS))
     recipe = method_class(str(given["method"]["name"])).recipe(preset)
     spec = validated(JobSpec, merged(PRESETS[preset].settings, recipe, given))
-    network_builder(spec.network.name)
+    check_pairing(spec.method.name, spec.network.name)
     return spec
