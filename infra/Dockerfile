@@ -1,0 +1,32 @@
+# One image for Ray's nodes, the tracking server and the dashboard. From the repository's root:
+#   docker build -f infra/Dockerfile -t fewseg:0.1.0 .
+FROM python:3.11-slim-bookworm
+
+# g++ for torch.compile, rsync for `ray up`, wget for KubeRay's probes. PyTorch's wheels bring CUDA.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ openssh-client rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml constraints.txt README.md LICENSE /source/
+COPY fewseg /source/fewseg
+RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]' 'mlflow[auth]' \
+    && rm -rf /source
+
+# Ray and MLflow start here without fewseg, which otherwise tells them not to call out.
+ENV RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=disabled: \
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV=0 \
+    MLFLOW_DISABLE_TELEMETRY=true \
+    MLFLOW_MODEL_CATALOG_URI="" \
+    MLFLOW_ENABLE_AI_GATEWAY=false \
+    MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK=true \
+    MLFLOW_UV_AUTO_DETECT=false \
+    RAY_AUTH_MODE=token
+
+RUN useradd --create-home --uid 1000 fewseg
+USER 1000
+WORKDIR /home/fewseg
+# Unless this file is in its home, Ray's head asks the cloud metadata addresses which cloud it is on.
+RUN echo '{}' > ray_bootstrap_config.yaml && mkdir --mode 700 .fewseg .ray
+
+CMD ["fewseg", "--help"]
