@@ -65,6 +65,9 @@ def main(command: str) -> None:
         jobs.note("error", redacted(error))
         sys.exit(2)
     jobs.note("result", result)
+    if failed := result.get("failed"):  # for whoever detached, and sees only the job's log and status
+        say("\n".join(f"Error: {failure}" for failure in failed))
+        sys.exit(2)
 
 
 if __name__ == "__main__":

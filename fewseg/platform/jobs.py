@@ -94,8 +94,13 @@ def accept(**facts: Any) -> None:
     note("accepted", facts)
 
 
+def was_submitted() -> bool:
+    """Whether this process is the driver of a job that `submit` sent."""
+    return REQUEST in os.environ and "RAY_RAYLET_PID" not in os.environ
+
+
 def note(kind: str, value: Any) -> None:
-    if REQUEST in os.environ and "RAY_RAYLET_PID" not in os.environ:
+    if was_submitted():
         sys.stdout.write(f"{MARK}{json.dumps([kind, value], default=str)}\n")
         sys.stdout.flush()
 

@@ -79,10 +79,10 @@ def local(place: str | Path) -> Path:
 
         with FileLock(copy.parent.with_suffix(".lock")):
             if not copy.exists():
-                names = [_below(entry.key, key, url) for entry in entries]
+                paths = [_below(entry.key, key, url) for entry in entries]
                 files = _in_parallel(fetch, entries, "Fetching")
                 with atomic(copy) as draft:
-                    for name, file in zip(names, files, strict=True):
+                    for name, file in zip(paths, files, strict=True):
                         (draft / name).parent.mkdir(parents=True, exist_ok=True)
                         os.link(file, draft / name)
     return copy
@@ -127,10 +127,11 @@ def push(data: str | Path, prefix: str) -> dict[str, Any]:
     }
 
 
-def check_bucket(url: str) -> None:
-    bucket, key = parse(url)
-    with _connection(url) as client:
-        client.list_objects_v2(Bucket=bucket, Prefix=f"{key}/" if key else "", MaxKeys=1)
+def names(prefix: str) -> list[PurePosixPath]:
+    """The names, from `prefix` on, of the objects below it."""
+    bucket, key = parse(prefix)
+    with _connection(prefix) as client:
+        return [_below(entry.key, key, prefix) for entry in _list(client, bucket, key) if entry.key != key]
 
 
 @contextmanager

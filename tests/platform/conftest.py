@@ -100,15 +100,15 @@ def phantoms(tmp_path_factory):
     from fewseg.imaging.phantom import write_phantom
 
     folder = tmp_path_factory.mktemp("data") / "phantoms"
-    write_phantom(folder)
+    write_phantom(folder, cases=10, labelled=6, shape=(6, 32, 32))
     return folder
 
 
 @pytest.fixture(scope="session")
 def tiny():
     """The arguments of a training of a few seconds."""
-    settings = {"network.width": 4, "batch": 4, "device": "cpu", "precision": "fp32", "scoring.validations": 2}
-    return {"method": "pict", "preset": "quick", "steps": 30, "settings": settings}
+    settings = {"network.width": 8, "batch": 4, "device": "cpu", "precision": "fp32", "scoring.validations": 2}
+    return {"method": "pict", "preset": "quick", "steps": 100, "settings": settings}
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,53 @@
+from typing import Annotated
+
+import typer
+
+from fewseg.cli import _options as options
+from fewseg.cli._app import Json, app, emit
+from fewseg.console import say
+
+
+@app.command()
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run id, runs:/... or models:/...")],
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Scans, folders of them, or s3:// prefixes.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or s3:// prefix; nothing in it is overwritten.")],
+    tta: Annotated[bool, typer.Option(help="Average over flips.")] = True,
+    clean: Annotated[bool, typer.Option(help="Drop stray pieces of classes that were one piece in training.")] = True,
+    overlap: Annotated[float | None, typer.Option(help="Least overlap of neighbouring windows, 0 to 0.9.")] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Also write class probabilities.")] = False,
+    uncertainty: Annotated[bool, typer.Option("--uncertainty", help="Also write an uncertainty map.")] = False,
+    dicom_seg: Annotated[bool, typer.Option("--dicom-seg", help="For DICOM scans, also write a DICOM SEG.")] = False,
+    volumes: Annotated[bool, typer.Option("--volumes", help="Also write each class's volume to volumes.csv.")] = False,
+    meshes: Annotated[bool, typer.Option("--meshes", help="Also write each class's surface.")] = False,
+    address: options.Address = None,
+    detach: options.Detach = False,
+    as_json: Json = False,
+) -> None:
+    """Label scans with a trained model."""
+    from fewseg.platform import prediction
+
+    result = prediction.predict(
+        model,
+        inputs,
+        out,
+        address=address,
+        detach=detach,
+        tta=tta,
+        clean=clean,
+        overlap=overlap,
+        probabilities=probabilities,
+        uncertainty=uncertainty,
+        dicom_seg=dicom_seg,
+        volumes=volumes,
+        meshes=meshes,
+    )
+    if "outputs" not in result:
+        return emit(result, as_json, options.detached_view(result))
+    done, failed = len(result["outputs"]), result["failed"]
+    extras = f", with {len(result['extras'])} more files," if result["extras"] else ""
+    emit(result, as_json, f"Wrote the label maps of {done} of {done + len(failed)} scans{extras} to {out}")
+    for failure in failed:
+        named = failure["input"] in failure["error"]
+        say(f"Error: {failure['error']}" if named else f"Error: {failure['input']}: {failure['error']}", "red")
+    raise typer.Exit(2 if failed else 0)

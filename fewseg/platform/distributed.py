@@ -1,0 +1,120 @@
+"""One training on Ray Train, seen from its driver: start the workers, pass on their reports, replace lost ones."""
+
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.train import RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+
+from fewseg.console import say, warn
+from fewseg.errors import FewsegError
+from fewseg.platform import cluster
+from fewseg.platform.environment import redacted
+from fewseg.platform.mailbox import Mailbox
+from fewseg.platform.recording import CHECKPOINT
+from fewseg.platform.worker import Rendezvous, work
+from fewseg.trainers.methods import method_class
+from fewseg.trainers.reporting import Reporter, Stopped
+from fewseg.trainers.spec import JobSpec
+
+# Failures in a row with no new checkpoint between them. A run that advances may lose any number of nodes.
+MOST_FRUITLESS_TRIES = 4
+COLLECT_SECONDS = 0.25
+WAITING_NOTE_SECONDS = 120
+
+
+def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mapping[str, float]) -> dict[str, Any]:
+    """As `run_job`, on the connected cluster. `reporter` is called here, in this thread, and files land in `folder`."""
+    gpu = bool(resources.get("GPU"))
+    spec = spec.model_copy(update={"device": "cuda" if gpu else "cpu"})
+    mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=cluster.on_node()).remote(folder)
+    storage = tempfile.mkdtemp(prefix="ray-", dir=folder)
+    config = {
+        "spec": spec,
+        "method": method_class(spec.method.name),
+        "mailbox": mailbox,
+        "checkpoint": Path(CHECKPOINT),
+    }
+    attempt = fruitless = saved = 0
+    try:
+        while True:
+            attempt += 1
+            trainer = _Trainer(
+                work,
+                train_loop_config=config,
+                torch_config=Rendezvous(backend="nccl" if gpu else "gloo", folder=storage),
+                scaling_config=ScalingConfig(num_workers=spec.workers, use_gpu=gpu, resources_per_worker={**resources}),
+                # Ray would silently resume a name that it has seen.
+                run_config=RunConfig(name=f"fewseg-{folder.name}-{attempt}", storage_path=storage),
+            )
+            seen = _relay(_in_background(trainer), mailbox, folder, reporter)
+            if "finished" in seen:
+                return {**seen["finished"], "model": str(folder / "model")}
+            if "refused" in seen:
+                raise FewsegError(seen["refused"])
+            before, saved = saved, seen.get("checkpointed", saved)
+            if "stopped" in seen or reporter.should_stop():
+                raise Stopped(saved)
+            fruitless = 1 if saved > before else fruitless + 1
+            if fruitless >= MOST_FRUITLESS_TRIES:
+                raise FewsegError(f"The workers failed {fruitless} times in a row. The last time:\n{seen['failure']}")
+            since = "the last checkpoint" if (folder / CHECKPOINT).exists() else "the start"
+            warn(f"A worker was lost ({seen['failure'].splitlines()[-1][:200]}). Going on from {since}.")
+    finally:
+        ray.kill(mailbox)  # workers that are still to start find it gone, and end
+        shutil.rmtree(storage, ignore_errors=True)
+
+
+def _relay(fit: Future, mailbox: Any, folder: Path, reporter: Reporter) -> dict[str, Any]:
+    """Pass events on until this try ends. Returns the first argument of the last event of each kind."""
+    seen: dict[str, Any] = {}
+    next_note = time.monotonic() + WAITING_NOTE_SECONDS
+    while True:
+        ended = bool(wait([fit], COLLECT_SECONDS).done)
+        stop = reporter.should_stop()
+        for kind, *arguments in ray.get(mailbox.collect.remote(stop)):
+            seen[kind] = arguments[0] if arguments else None
+            if kind in ("checkpointed", "picture"):
+                arguments[-1] = folder / arguments[-1]
+            if kind == "said":
+                say(arguments[0])
+            elif hasattr(Reporter, kind):
+                getattr(reporter, kind)(*arguments)
+        if ended:
+            return seen | {"failure": redacted(fit.exception()).strip()}
+        if "started" not in seen:
+            if stop:  # there is nothing to save yet
+                return seen
+            if time.monotonic() > next_note:
+                next_note += WAITING_NOTE_SECONDS
+                say("Still waiting for the workers: for free nodes, or for the data to be fetched and prepared.")
+
+
+def _in_background(trainer: TorchTrainer) -> Future:
+    """Off the main thread, Ray leaves Ctrl-C to us; a daemon, so that waiting for nodes cannot keep us alive."""
+    future: Future = Future()
+
+    def fit() -> None:
+        try:
+            future.set_result(trainer.fit())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=fit, daemon=True).start()
+    return future
+
+
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Ray's cleaner waits in vain for a dashboard where there is none, and there the cluster ends with us."""
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        bare = os.environ.get(cluster.EMBEDDED) == "bare"
+        return [c for c in callbacks if not (bare and type(c).__name__ == "PlacementGroupCleanerCallback")]

@@ -1,0 +1,94 @@
+"""Prediction as one Ray task a scan. Results come back to the driver, and a lost node's scans are done again."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from fewseg.console import say, track
+from fewseg.errors import FewsegError
+from fewseg.files import home
+from fewseg.imaging.reading import Input, find_scans
+from fewseg.imaging.writing import new_file, output_path, refuse_existing
+from fewseg.platform import cluster, jobs, s3
+from fewseg.platform.mailbox import pack, unpack
+from fewseg.trainers.model import Model
+from fewseg.trainers.predict import PredictOptions, predict_each
+
+Record = dict[str, Any]
+
+
+def spread(model: Model, places: Sequence[str], out: Path, options: PredictOptions) -> list[Record]:
+    """As `predict_each`, for the scans in `places`."""
+    with cluster.connected(), tempfile.TemporaryDirectory(dir=home()) as scratch:
+        for place in places:
+            cluster.check_data(place)
+        items = find_scans(map(s3.local, places), model.plan.channels)
+        jobs.accept(scans=len(items))
+        say(f"Spreading {len(items)} scans over the cluster.")
+        model.save(Path(scratch, "model"))
+        job = _Job(tuple(places), ray.put(pack(Path(scratch, "model"))))
+        gpus = int(cluster.capacity()["GPU"] > 0)
+        task = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=10)(_predict)
+        records: dict[int, Record] = {}
+        pending = {}
+        for index, item in enumerate(items):
+            try:
+                refuse_existing(output_path(item, out))
+                pending[task.remote(job, index, item.name, options)] = index
+            except FewsegError as error:
+                records[index] = _failure(item, error)
+        for _ in track(range(len(pending)), "Predicting"):
+            (done,), _ = ray.wait(list(pending))
+            index = pending.pop(done)
+            try:
+                records[index] = _keep(*ray.get(done), out)
+            except (FewsegError, OSError, ray.exceptions.RayError) as error:
+                records[index] = _failure(items[index], getattr(error, "cause", error))
+    return [records[index] for index in range(len(items))]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a worker loads once, however many scans it is given."""
+
+    places: tuple[str, ...]
+    model: ray.ObjectRef
+
+
+@lru_cache(maxsize=1)
+def _opened(job: _Job) -> tuple[Model, list[Input]]:
+    with tempfile.TemporaryDirectory(dir=home()) as scratch:
+        model = Model.load(unpack(ray.get(job.model), Path(scratch), "model"))
+    return model, find_scans(map(s3.local, job.places), model.plan.channels)
+
+
+def _predict(job: _Job, index: int, name: str, options: PredictOptions) -> tuple[Record, dict[str, bytes]]:
+    model, items = _opened(job)
+    if index >= len(items) or items[index].name != name:
+        raise FewsegError("The inputs changed while the job ran. Run it again; what is done is kept.")
+    with tempfile.TemporaryDirectory(dir=home()) as scratch:
+        (record,) = predict_each(model, [items[index]], Path(scratch), options)
+        if "error" in record:
+            return record, {}
+        files = {path.relative_to(scratch).as_posix(): path for path in Path(scratch).rglob("*") if path.is_file()}
+        record["output"] = Path(record["output"]).relative_to(scratch).as_posix()
+        record["extras"] = [Path(path).relative_to(scratch).as_posix() for path in record["extras"]]
+        return record, {name: path.read_bytes() for name, path in files.items()}
+
+
+def _keep(record: Record, files: dict[str, bytes], out: Path) -> Record:
+    if "error" in record:
+        return record
+    for name in sorted(files, key=lambda name: name == record["output"]):  # a label map means that its scan is done
+        with new_file(out / name) as draft:
+            draft.write_bytes(files[name])
+    return record | {"output": str(out / record["output"]), "extras": [str(out / name) for name in record["extras"]]}
+
+
+def _failure(item: Input, error: object) -> Record:
+    return {"input": str(item.source), "error": str(error)}

@@ -1,0 +1,148 @@
+"""What runs on each Ray Train worker: the same `run_job` as a local run, reporting through the mailbox."""
+
+import io
+import os
+import socket
+import tempfile
+import time
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import ray.train
+import torch.distributed
+from ray.train.torch import TorchConfig
+from ray.train.torch.config import _TorchBackend
+
+from fewseg.console import console
+from fewseg.errors import FewsegError
+from fewseg.files import home
+from fewseg.platform import s3
+from fewseg.platform.mailbox import pack, unpack
+from fewseg.trainers.job import run_job
+from fewseg.trainers.methods import register_method
+from fewseg.trainers.reporting import Reporter, Stopped
+
+POST_SECONDS = 0.25
+
+
+def work(config: dict[str, Any]) -> None:
+    mailbox, spec = config["mailbox"], config["spec"]
+    first = ray.train.get_context().get_world_rank() == 0
+    if first:
+        console.file = _Log(mailbox)  # type: ignore[assignment]
+    register_method(spec.method.name, config["method"])  # it may be the user's own
+    with tempfile.TemporaryDirectory(prefix="worker-", dir=home()) as name:
+        scratch = Path(name)
+
+        def fetched(path: Path) -> Path | None:
+            files = ray.get(mailbox.fetch.remote(path))
+            return unpack(files, scratch / "given", path.name) if files else None
+
+        try:
+            if spec.network.start_from:
+                network = spec.network.model_copy(update={"start_from": str(fetched(Path(spec.network.start_from)))})
+                spec = spec.model_copy(update={"network": network})
+            relay = _Relay(mailbox) if first else Reporter()
+            result = run_job(spec, scratch, relay, data=s3.local(spec.source), checkpoint=fetched(config["checkpoint"]))
+            if first:
+                ray.get(mailbox.store.remote("model", pack(scratch / "model")))
+                ray.get(mailbox.post.remote("finished", result))
+        except Stopped as stopped:
+            if first:
+                ray.get(mailbox.post.remote("stopped", stopped.step))
+        except FewsegError as error:
+            if not isinstance(error, s3.TransferError):  # another try would end the same way
+                ray.get(mailbox.post.remote("refused", str(error)))
+            raise
+
+
+class _Relay(Reporter):
+    """Passes the first worker's reports on. It waits for nothing, so the step never does."""
+
+    def __init__(self, mailbox: Any) -> None:
+        self._mailbox = mailbox
+        self._answer: Any = None
+        self._next_post = 0.0
+        self._stop = False
+
+    def started(self, facts: dict[str, Any]) -> None:
+        self._mailbox.post.remote("started", facts)
+
+    def stepped(self, step: int) -> None:
+        if time.monotonic() < self._next_post:
+            return
+        self._next_post = time.monotonic() + POST_SECONDS
+        if self._answer is not None:
+            if not ray.wait([self._answer], timeout=0)[0]:
+                return
+            self._stop = ray.get(self._answer)
+        self._answer = self._mailbox.post.remote("stepped", step)
+
+    def metrics(self, step: int, values: dict[str, float]) -> None:
+        self._mailbox.post.remote("metrics", step, values)
+
+    def checkpointed(self, step: int, path: Path) -> None:
+        self._mailbox.store.remote(path.name, pack(path))
+        self._mailbox.post.remote("checkpointed", step, path.name)
+
+    def picture(self, path: Path) -> None:
+        self._mailbox.store.remote(path.name, pack(path))
+        self._mailbox.post.remote("picture", path.name)
+
+    def should_stop(self) -> bool:
+        return self._stop
+
+
+class _Log(io.TextIOBase):
+    def __init__(self, mailbox: Any) -> None:
+        self._mailbox = mailbox
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            self._mailbox.post.remote("said", text.rstrip())
+        return len(text)
+
+
+@dataclass
+class Rendezvous(TorchConfig):
+    """Ray's torch set-up, except that on loopback the workers meet in a file: torch's TCP store listens everywhere."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        return _Backend
+
+
+class _Backend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        addresses = worker_group.execute(_use_the_nodes_interface)
+        if not all(ip_address(address).is_loopback for address in addresses):
+            return super().on_start(worker_group, backend_config)
+        meeting = Path(backend_config.folder, uuid.uuid4().hex)
+        return worker_group.execute(_meet, backend_config.backend, meeting, backend_config.timeout_s)
+
+
+def _use_the_nodes_interface() -> str:
+    """Gloo would go by the host name, which often stands for loopback on a cluster and for the network on a laptop."""
+    address = ray.util.get_node_ip_address()
+    for interface, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries if entry.family in (socket.AF_INET, socket.AF_INET6)):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    return address
+
+
+def _meet(backend: str, file: Path, seconds: int) -> None:
+    context = ray.train.get_context()
+    size = context.get_world_size()
+    store = torch.distributed.FileStore(str(file), size)
+    timeout = timedelta(seconds=seconds)
+    torch.distributed.init_process_group(
+        backend, store=store, rank=context.get_world_rank(), world_size=size, timeout=timeout
+    )
