@@ -54,7 +54,7 @@ def _view(report: dict[str, Any]) -> list[RenderableType]:
         "spacing (mm)": spread(report["spacings"]),
         "intensities": " to ".join(f"{value:.6g}" for value in report["intensities"] or ()),
     }
-    split = [(part, report["patients"][part], len(names), some(names, 2)) for part, names in report["split"].items()]
+    split = [(part, report["patients"][part], len(names), some(names, 1)) for part, names in report["split"].items()]
     return [
         table(["Data", Path(report["data"]).name], facts.items()),
         table(["Split", "Patients", "Cases", ""], split),

@@ -110,7 +110,7 @@ def build_table(
 
     wanted: Sequence[tuple[str | None, Group]]
     wanted = list(choice.items()) if isinstance(choice, dict) else [(None, group) for group in choice or known]
-    values, titles, merged = [0], ["background"], {}
+    values, titles, merged = [0], ["background"], dict[int, int]()
     for title, group in wanted:
         members = [value_of(member) for member in (group if isinstance(group, list) else [group])]
         if members == [0]:

@@ -1,8 +1,8 @@
 """A data set: its cases, classes and split, and everything that is wrong with it."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,9 +15,10 @@ from fewseg.imaging.geometry import Grid, Scan
 from fewseg.imaging.inspection import Facts, Inspector, digest_of
 from fewseg.imaging.labels import class_indices, read_label, renumbering
 from fewseg.imaging.layouts import Entry, Listing, list_cases
-from fewseg.imaging.naming import counted, patient_of, some
+from fewseg.imaging.naming import counted, some
+from fewseg.imaging.patients import find_patients
 from fewseg.imaging.reading import Source, is_picture, read_scan
-from fewseg.imaging.splits import split_patients, united
+from fewseg.imaging.splits import split_patients
 from fewseg.settings import Settings
 
 
@@ -169,46 +170,10 @@ def _read_images(listing: Listing, settings: DataSettings, inspector: Inspector)
                 f"{source} has {counted(facts['channels'], 'channel')} and most cases have {usual}. "
                 "Give every case the same channels."
             )
-        label = None if entry.label == entry.image and not facts["holds_label"] else entry.label
+        absent = entry.label == entry.image and not facts["holds_label"]
+        label = None if absent or entry.split == "unlabelled" else entry.label
         found.append((replace(entry, image=replace(source, channels=usual), label=label), facts | {"channels": usual}))
     return found
-
-
-def _grouped(keys: Iterable[object]) -> list[list[int]]:
-    """The indices of each key that occurs, None aside."""
-    groups = defaultdict(list)
-    for index, key in enumerate(keys):
-        if key is not None:
-            groups[key].append(index)
-    return list(groups.values())
-
-
-def _find_patients(
-    found: Sequence[tuple[Entry, Facts]], pattern: str | None, problems: list[str], notes: list[str]
-) -> list[str]:
-    """Each case's patient. Whatever would leak from one given split into another is a problem."""
-
-    def straddles(group: list[int]) -> str:
-        splits = {"train" if e.split == "unlabelled" else e.split: e.name for e, _ in map(found.__getitem__, group)}
-        splits.pop(None, None)
-        return " and ".join(f"{split} ({name})" for split, name in splits.items()) if len(splits) > 1 else ""
-
-    patients = [entry.patient or patient_of(entry.name, pattern) for entry, _ in found]
-    ids = _grouped(None if entry.patient or pattern else facts["patient"] for entry, facts in found)
-    if len(ids) > 1:  # one id on every scan is an anonymiser's
-        patients = united(patients, ids)
-    for group in _grouped(patients):
-        if where := straddles(group):
-            problems.append(f"Patient {patients[group[0]]} is in two splits: {where}. Keep each patient in one.")
-    copies = [group for group in _grouped(f["voxels"] if f["low"] < f["high"] else None for _, f in found) if group[1:]]
-    for group in copies:
-        if where := straddles(group):
-            problems.append(f"One image is duplicated in two splits: {where}. Remove one copy.")
-        else:
-            notes.append(f"{some(found[i][0].name for i in group)} are copies of one image; they stay in one split.")
-    if {"validation", "test"} <= {entry.split for entry, _ in found}:  # nothing is left to split: keep the count
-        copies = [group for group in copies if not all(found[index][0].split for index in group)]
-    return united(patients, copies)
 
 
 def _check_labels(
@@ -246,7 +211,7 @@ def open_dataset(path: Path | str, settings: DataSettings | None = None) -> Data
         settings = settings.model_copy(update={"not_labelled": listing.not_labelled})
     problems, notes = listing.problems, listing.notes
     found = _read_images(listing, settings, inspector)
-    patients = _find_patients(found, settings.patient_pattern, problems, notes)
+    patients = find_patients(found, settings.patient_pattern, problems, notes)
     rows = [(entry, facts, patient) for (entry, facts), patient in zip(found, patients, strict=True)]
     if repaired := [entry.name for entry, facts in found if facts["repaired"]]:
         notes.append(f"NaN or infinite voxels in {some(repaired)} are read as the image's lowest value.")

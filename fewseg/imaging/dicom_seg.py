@@ -1,6 +1,7 @@
 """Label maps as DICOM Segmentation objects that refer to their source series."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,21 @@ def seg_path(like: Input, folder: Path | str) -> Path:
     return Path(folder) / f"{like.name}.seg.dcm"
 
 
+def _complete(slices: list[Any]) -> None:
+    """Put back, in memory, what a segmentation needs of its source and an anonymiser may have taken."""
+    from pydicom.uid import generate_uid
+
+    needed: dict[str, Any] = {f"{part}UID": generate_uid() for part in ("StudyInstance", "SeriesInstance")}
+    needed |= dict.fromkeys(_MAY_BE_EMPTY)
+    if len(slices) > 1:
+        gap = np.subtract(slices[1].ImagePositionPatient, slices[0].ImagePositionPatient)
+        needed |= {"SliceThickness": round(float(np.linalg.norm(gap)), 4), "FrameOfReferenceUID": generate_uid()}
+    for header in slices:
+        own = {key: header.file_meta.get(f"MediaStorage{key}") for key in ("SOPClassUID", "SOPInstanceUID")}
+        for keyword, value in (needed | own).items():
+            setattr(header, keyword, header.get(keyword) or value)
+
+
 def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classes: ClassTable) -> Path:
     """Write (z, y, x) class indices as NAME.seg.dcm. Segment i is class i, as DICOM numbers segments in a row."""
     import highdicom
@@ -31,12 +47,7 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
     if not (files := dicom_files(like.source)):
         raise FewsegError(f"{like.source} is not DICOM, so no DICOM SEG can refer to it. Ask for a plain label map.")
     slices = family(".dcm").sorted_series(files)
-    positions = [header.get("ImagePositionPatient") for header in slices[:2]]
-    for header in slices:
-        for keyword in _MAY_BE_EMPTY:
-            header.setdefault(keyword, None)
-        if not header.SliceThickness and len(slices) > 1:  # a segmentation must state it
-            header.SliceThickness = round(float(np.linalg.norm(np.subtract(*positions))), 4)
+    _complete(slices)
     algorithm = highdicom.AlgorithmIdentificationSequence("fewseg", codes.DCM.ArtificialIntelligence, __version__)
     segments = [
         highdicom.seg.SegmentDescription(
@@ -68,7 +79,7 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
             omit_empty_frames=bool(indices.any()),
             specific_character_set="ISO_IR 192",
         )
-    except (AttributeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise FewsegError(f"Cannot make a DICOM SEG for {like.source}: {error}. Ask for a plain label map.") from None
     with new_file(path := seg_path(like, folder)) as draft:
         segmentation.save_as(draft)

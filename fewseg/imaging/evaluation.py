@@ -37,6 +37,7 @@ class _Truths:
     cases: dict[str, _Truth]
     names: dict[int, str] = field(default_factory=dict)
     not_labelled: int | None = None
+    segments: dict[str, int] = field(default_factory=dict)
 
 
 def _label_maps(path: Path) -> dict[str, Source]:
@@ -58,18 +59,20 @@ def _truths(path: Path, settings: DataSettings) -> _Truths:
     dataset = open_dataset(path, settings)
     parts = {"validation": dataset.validation, "labelled": dataset.labelled, "test": dataset.test}
     cases = {c.name: _Truth(c.label, c.patient, c.grid, part) for part in parts for c in parts[part] if c.label}
-    if len(cases) < sum(entry.label not in (None, entry.image) for entry in listing.cases):
-        dataset.require_sound()  # a case was lost to an unreadable image
-    return _Truths(cases, listing.names, listing.not_labelled)
+    kept = {case.name for case in dataset.unlabelled} | cases.keys()
+    if listing.problems or any(entry.label and entry.name not in kept for entry in listing.cases):
+        dataset.require_sound()  # a case was lost to a missing or unreadable file
+    return _Truths(cases, listing.names, listing.not_labelled, dataset.classes.segments)
 
 
 def _match(predicted: Mapping[str, Source], truths: Mapping[str, _Truth], partial: bool) -> dict[str, str]:
-    """The prediction for each case. Of a data set, every case of each split that has any prediction is needed."""
+    """The prediction for each case. A data set may be scored on its held-out splits alone, each of them whole."""
     pairs = pair(truths, predicted)
     if not pairs:
         raise FewsegError(f"No prediction ({some(predicted, 3)}) is named like a true label map ({some(truths, 3)}).")
     splits = {truths[name].split for name in pairs}
-    missing = [name for name, truth in truths.items() if truth.split in splits and name not in pairs]
+    absent = [name for name in truths if name not in pairs]
+    missing = [name for name in absent if splits & {"labelled", truths[name].split}]
     if missing and not partial:
         raise FewsegError(
             f"There is no prediction for {counted(len(missing), 'case')}: {some(missing)}. "
@@ -77,8 +80,8 @@ def _match(predicted: Mapping[str, Source], truths: Mapping[str, _Truth], partia
         )
     if extra := sorted(set(predicted) - set(pairs.values()), key=natural):
         warn(f"Not scored, having no truth: {some(extra)}.")
-    if len(pairs) < len(truths):
-        say(f"Scoring {len(pairs)} of the {len(truths)} labelled cases.")
+    if absent:
+        say(f"Scoring {len(pairs)} of {len(truths)} labelled cases; there is no prediction for {some(absent, 3)}.")
     return dict(sorted(pairs.items(), key=lambda item: natural(item[0])))
 
 
@@ -124,7 +127,8 @@ def evaluate(
 
     # The classes must be known before any case is scored, and a folder of volumes does not fit in memory.
     looked = [facts for both in in_parallel(look, list(pairs), "Reading") for facts in both]
-    table, _ = class_table(looked, truths.names, settings, [])
+    numbered: Facts = {"values": [], "segments": [(value, name) for name, value in truths.segments.items()]}
+    table, _ = class_table([numbered, *looked], truths.names, settings, [])
     plain = table.model_copy(update={"sparse": False})
 
     def score(name: str) -> tuple[str, str, CaseScore]:

@@ -94,7 +94,7 @@ def _nearest_order(grid: Grid) -> tuple[tuple[int, ...], list[bool]]:
 
 
 def _flipped(array: np.ndarray, flips: Any) -> np.ndarray:
-    return np.flip(array, [axis - 3 for axis in range(3) if flips[axis]])
+    return np.flip(array, tuple(axis - 3 for axis in range(3) if flips[axis]))
 
 
 def _permuted(array: np.ndarray, order: Any) -> np.ndarray:
@@ -104,7 +104,7 @@ def _permuted(array: np.ndarray, order: Any) -> np.ndarray:
 def reordered(array: np.ndarray, grid: Grid, order: Any, flips: Any) -> tuple[np.ndarray, Grid]:
     """The same scan stored another way: axis i is the former axis `order[i]`, reversed if `flips[i]`."""
     step = np.eye(4)[:, [*order, 3]]
-    for axis in np.flatnonzero(flips):
+    for axis in np.flatnonzero(flips).tolist():
         step[order[axis], [axis, 3]] = -1, grid.shape[order[axis]] - 1
     affine = None if grid.affine is None else grid.affine @ step
     return _flipped(_permuted(array, order), flips), Grid(tuple(grid.shape[i] for i in order), affine, grid.oriented)

@@ -7,6 +7,7 @@ import numpy as np
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import IGNORE, ClassTable, segment_key, values_in
 from fewseg.imaging.geometry import Grid, aligned, canonical, restore
+from fewseg.imaging.naming import some
 from fewseg.imaging.reading import Readable, as_source, read_stored
 
 _THRESHOLD = "Threshold it, or export it again with nearest-neighbour interpolation and no lossy compression."
@@ -32,14 +33,14 @@ class LabelMap:
 
 def _is_blurred(array: np.ndarray, values: list[int]) -> bool:
     """Whether most values only fringe others: real classes, however many, fill squares of 2 x 2 voxels."""
-    if len(values) < 5:
+    if len(values) < 5 and not (len(values) > 2 and values[1] >= 32 and values[-1] == 255):
         return False
     solid: set[int] = set()
     for plane in np.moveaxis(array, int(np.argmin(array.shape)), 0):
         corner = plane[1:, 1:]
         filled = (corner == plane[:-1, 1:]) & (corner == plane[1:, :-1]) & (corner == plane[:-1, :-1])
         solid.update(values_in(corner[filled]))
-        if 2 * len(solid) >= len(values):
+        if len(solid) >= max(3, len(values) / 2):
             return False
     return True
 
@@ -60,8 +61,8 @@ def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True
     array = array.astype(np.min_scalar_type(values[-1]) if values[0] >= 0 else np.int64, copy=False)
     if drawn and not stored.segments and _is_blurred(array, values):
         raise FewsegError(
-            f"{source} looks anti-aliased: most of its {len(values)} values "
-            f"({', '.join(map(str, values[:5]))} ... {values[-1]}) occur only along edges. {_THRESHOLD}"
+            f"{source} looks anti-aliased: it holds {len(values)} values ({some(map(str, values))}), "
+            f"and those between the classes occur only along edges. {_THRESHOLD}"
         )
     label = LabelMap(array, grid, values, stored.segments)
     return label if onto is None else label.onto(onto, source)

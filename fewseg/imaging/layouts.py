@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -46,6 +47,8 @@ class Entry:
     label: Source | None = None
     patient: str | None = None
     split: str | None = None
+    folder: Path | None = None
+    """The subfolder that holds the image, which is taken for a patient's."""
 
 
 @dataclass
@@ -78,15 +81,34 @@ def _skipped(folders: list[Path], scans: list[Input]) -> list[str]:
     return [f"Skipped, as no format that can be read: {some(odd)}."] if odd else []
 
 
-def _from_folders(folders: dict[str, Path]) -> Listing:
-    listing = Listing("plain" if "images" in folders else "Decathlon or nnU-Net")
+def _subfolders(folder: Path) -> dict[str, Path]:
+    return {path.name.casefold(): path for path in entries(folder) if path.is_dir()}
+
+
+def _places(root: Path, split: str | None = None) -> Iterator[tuple[Path, list[Path], str | None]]:
+    """Each folder of images, the folders of their labels, and their split: also images/train/ and train/images/."""
+    folders = _subfolders(root)
+    for images, others, implied in _FOLDERS:
+        if images not in folders or "images" in (parts := _subfolders(folders[images])):
+            continue
+        labels = [folders[name] for name in others if name in folders]
+        if parts and parts.keys() <= _SPLITS.keys() and not any(map(suffix_of, entries(folders[images]))):
+            for name, part in parts.items():
+                yield part, [inner[name] for inner in map(_subfolders, labels) if name in inner], _SPLITS[name]
+        else:
+            yield folders[images], labels, split or implied
+    for name in sorted(folders.keys() & _SPLITS.keys()) if split is None else ():
+        yield from _places(folders[name], _SPLITS[name])
+
+
+def _from_folders(root: Path) -> Listing:
+    listing = Listing("Decathlon or nnU-Net" if "imagestr" in _subfolders(root) else "plain")
     joined = False
-    for image_folder, label_folders, split in _FOLDERS:
-        scans = with_spacings(list_scans(folders[image_folder])) if image_folder in folders else []
-        found = [item for name in label_folders if name in folders for item in list_scans(folders[name])]
+    for image_folder, label_folders, split in _places(root):
+        scans = with_spacings(list_scans(image_folder))
+        found = [item for folder in label_folders for item in list_scans(folder)]
         labels = by_name(found, listing.problems)
-        places = [folders[name] for name in (image_folder, *label_folders) if name in folders]
-        listing.notes += _skipped(places, [*scans, *found])
+        listing.notes += _skipped([image_folder, *label_folders], [*scans, *found])
         # NAME_0001 is a second channel if the labels are called NAME, and otherwise a case of its own.
         whole = join_channels(scans)
         apart = {item.name for item in scans}
@@ -97,16 +119,19 @@ def _from_folders(folders: dict[str, Path]) -> Listing:
             label = labels.pop(pairs[name]) if name in pairs else None
             if label is None and suffix_of(image.paths[0]) in (".h5", ".hdf5"):
                 label = image
-            listing.cases.append(Entry(name, image, label, split=split if name in pairs else None))
+            folder = image.paths[0].parent if image.paths[0].parent != image_folder else None
+            # Decathlon's test images have no labels, and are there to be learnt from.
+            spare = name not in pairs and image_folder.name.casefold() == "imagests"
+            listing.cases.append(Entry(name, image, label, split=None if spare else split, folder=folder))
         listing.problems += [
             f"The label {label} has no image of that name. Rename or remove it." for label in labels.values()
         ]
-    # nnU-Net lets a test case share its name with a training case.
+    # A test case may share its name with a training case.
     seen: Counter[str] = Counter()
     for index, entry in enumerate(listing.cases):
         seen[entry.name] += 1
         if seen[entry.name] > 1:
-            listing.cases[index] = replace(entry, name=f"{entry.name}_{entry.image.paths[0].parent.name}")
+            listing.cases[index] = replace(entry, name=f"{entry.name}_{entry.split or seen[entry.name]}")
     return listing
 
 
@@ -140,7 +165,7 @@ def _from_lists(root: Path, lists: dict[str, Path]) -> Listing:
                 )
                 continue
             source = replace(sources[name], spacing=spacings.get(name))
-            listing.cases.append(Entry(name, source, None if split == "unlabelled" else source, split=split or None))
+            listing.cases.append(Entry(name, source, source, split=split or None))
     return listing
 
 
@@ -174,7 +199,7 @@ def _from_manifest(path: Path) -> Listing:
             if stems[name] > 1:
                 name = "_".join([*re.split(r"[\\/]+", row["image"].lstrip("./\\"))[:-1], name])
             patient = spellings.setdefault(cells["patient"].casefold(), cells["patient"]) if has_patients else None
-            drawn = Source((label,)) if label and _SPLITS.get(word) != "unlabelled" else None
+            drawn = Source((label,)) if label else None
             listing.cases.append(Entry(name, Source(images), drawn, patient, _SPLITS.get(word)))
     return listing
 
@@ -194,7 +219,7 @@ def _describe(listing: Listing, path: Path) -> None:
         listing.problems.append(f'Cannot read {path}: {error}. It should be like {{"labels": {{"liver": 1}}}}.')
         return
     listing.channels = len(kinds) if len(kinds) > 1 else None
-    listing.modality = {"CT": "CT", "MRI": "MR", "MR": "MR"}.get(str(kinds[0]).upper()) if kinds else None
+    listing.modality = {"CT": "CT", "MRI": "MR", "MR": "MR"}.get("+".join({str(kind).upper() for kind in kinds}))
 
 
 def _is_manifest(path: Path) -> bool:
@@ -215,14 +240,13 @@ def find_layout(path: Path) -> Listing | None:
         listing, path = _from_manifest(path), path.parent
     else:
         inside = entries(path)
-        folders = {item.name.casefold(): item for item in inside if item.is_dir()}
         lists = {item.stem: item for item in inside if item.suffix in (".list", ".txt")}
         if manifests := list(filter(_is_manifest, inside)):
             if len(manifests) > 1:
                 raise FewsegError(f"{path} holds several manifests. Name one as the data set, such as {manifests[0]}.")
             listing = _from_manifest(manifests[0])
-        elif folders.keys() & {"images", "imagestr"}:
-            listing = _from_folders(folders)
+        elif any(labels or not lists.keys() & {"train", "train_slices"} for _, labels, _ in _places(path)):
+            listing = _from_folders(path)
         elif lists.keys() & {"train", "train_slices"}:
             listing = _from_lists(path, lists)
         else:

@@ -115,10 +115,11 @@ def summarise(scores: Iterable[tuple[str, str, CaseScore]], classes: ClassTable)
     scores = list(scores)
     unit = "mm" if any(score.unit == "mm" for *_, score in scores) else "voxels"
     keys = [str(value) for value in classes.values[1:]]
-    per_class = {}
+    per_class: dict[str, dict[str, Any]] = {}
     for index, key in enumerate(keys):
         # Voxels cannot be averaged with mm: in a mixed set, such a case keeps its distances to its own row.
-        rows = [s.classes[index] | ({} if s.unit == unit else {"hd95": None, "asd": None}) for *_, s in scores]
+        rows: list[dict[str, Any]]
+        rows = [s.classes[index] | dict.fromkeys(() if s.unit == unit else ("hd95", "asd")) for *_, s in scores]
         counts = {count: sum(row[count] for row in rows) for count in _COUNTS}
         per_class[key] = {"name": classes.names[index + 1], **_means(rows), **counts}
     cases = [

@@ -41,7 +41,7 @@ def _paint(grey: np.ndarray, labels: np.ndarray, opacity: float) -> np.ndarray:
     drawn = (labels > 0) & (labels != IGNORE)
     weight = np.where(np.any([other != labels for other in neighbours], axis=0), 1, opacity)[drawn, None]
     picture[drawn] = picture[drawn] * (1 - weight) + palette(IGNORE)[labels[drawn]] * weight
-    rows, columns = np.indices(labels.shape, sparse=True)
+    rows, columns = np.ogrid[: labels.shape[0], : labels.shape[1]]
     picture[(labels == IGNORE) & ((rows + columns) % 8 == 0)] = 128
     return picture
 

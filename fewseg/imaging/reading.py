@@ -90,6 +90,7 @@ def _read_part(source: Source, label: bool) -> Stored:
         raise
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        cause = re.sub(r"^(sitk::|ITK )ERROR: (\w+\(0x\w+\): )?", "", cause)
         ours = type(error) is ValueError and cause.startswith(("it ", "its "))
         mend = "" if ours else f"{'' if cause.endswith('.') else '.'} Check that it is whole, or export it again."
         raise FewsegError(f"Cannot read {source}: {cause}{mend}") from None
@@ -119,6 +120,8 @@ def read_stored(source: Source, label: bool) -> Stored:
                     f"Resample the {source.parts} of a case onto one grid."
                 )
             arrays.append(array)
+            if part.modality != stored.modality:
+                stored = replace(stored, modality=None)
         array = np.concatenate(arrays, axis=int(source.parts == "slices"))
         stored = replace(stored, array=array, grid=replace(stored.grid, shape=array.shape[1:]))
     array, grid = stored.array, stored.grid

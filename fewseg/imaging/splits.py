@@ -1,6 +1,6 @@
 """Dividing patients among training, validation and test, without a look at their labels."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fewseg.errors import FewsegError
@@ -16,21 +16,6 @@ class Split:
     validation: list[str]
     test: list[str]
     note: str | None = None
-
-
-def united(patients: Sequence[str], groups: Iterable[Collection[int]]) -> list[str]:
-    """Each case's patient, once the cases of every group (of indices) count as one patient's."""
-    leader = {patient: patient for patient in patients}
-
-    def top(patient: str) -> str:
-        while leader[patient] != patient:
-            patient = leader[patient]
-        return patient
-
-    for group in groups:
-        tops = {top(patients[index]) for index in group}
-        leader |= dict.fromkeys(tops, min(tops))
-    return [top(patient) for patient in patients]
 
 
 def _count(size: float | None, total: int, default: int) -> int:

@@ -13,6 +13,7 @@ from fewseg.files import cache_path
 from fewseg.imaging.dataset import Case, Dataset, open_dataset, read_case
 from fewseg.imaging.geometry import canonical
 from fewseg.imaging.inspection import in_parallel
+from fewseg.imaging.naming import some
 from fewseg.imaging.pictures import Tiles, lay_out, tiles_of
 from fewseg.imaging.planning import make_plan
 from fewseg.trainers.spec import resolve_spec
@@ -71,7 +72,7 @@ def check(
             derived = make_plan(dataset, spec.plan)
             traits = {"classes of one side": derived.sided, "classes in one piece": derived.one_piece}
             plan = derived.describe()
-            plan |= {trait: ", ".join(classes.names[i] for i in which) or "none" for trait, which in traits.items()}
+            plan |= {trait: some((classes.names[i] for i in which), 8) or "none" for trait, which in traits.items()}
         except FewsegError as error:
             problems.append(str(error))
     parts = {part: getattr(dataset, part) for part in dataset.split()}

@@ -178,6 +178,26 @@ def test_nothing_of_a_held_out_patient_is_trained_on(plain, put, volume):
     )
 
 
+@pytest.mark.parametrize("pattern", ["{kind}/{split}", "{split}/{kind}"])
+def test_folders_named_for_splits_are_splits(tmp_path, put, volume, pattern):
+    for number, split in enumerate(["train", "train", "val", "test"]):
+        for kind, array in zip(("images", "labels"), volume(number), strict=True):
+            put(tmp_path / pattern.format(kind=kind, split=split) / f"{number}.nii", array)
+    put(tmp_path / "unlabelled/9.nii", volume(9)[0])
+    split = {"labelled": ["0", "1"], "unlabelled": ["9"], "validation": ["2"], "test": ["3"]}
+    assert opened(tmp_path).split() == split
+
+
+def test_the_scans_of_one_subfolder_are_one_patient(tmp_path, put, volume):
+    for number, name in enumerate(["anna/1", "anna/2", "ben/1"]):
+        for kind, array in zip(("images", "labels"), volume(number), strict=True):
+            put(tmp_path / kind / f"{name}.nii", array)
+    (tmp_path / "labels/carl.mat").touch()
+    dataset = opened(tmp_path)
+    assert (len(dataset.labelled), dataset.labelled_patients) == (3, 2)
+    assert "labels/carl.mat" in dataset.notes[0]
+
+
 def test_dicom_cases_are_grouped_by_patient_id(tmp_path, put, put_series, volume):
     for number, patient in enumerate(["Smith", "Smith", "Jones"]):
         image, label = volume(number)
@@ -195,7 +215,7 @@ def test_nnunet_folders_with_channels_and_an_ignore_value(tmp_path, put, volume)
     dataset = opened(tmp_path)
     scan, indices = read_case(dataset.labelled[0], dataset.classes)
     assert (dataset.problems, dataset.split()["unlabelled"], dataset.classes.names[1:]) == ([], ["b"], ("liver",))
-    assert (len(scan.array), scan.modality, set(indices.ravel())) == (2, "CT", {0, 1, IGNORE})
+    assert (len(scan.array), scan.modality, set(indices.ravel())) == (2, None, {0, 1, IGNORE})
 
 
 def test_numbered_pictures_are_cases_and_binary_masks_are_one_class(tmp_path, put, volume):

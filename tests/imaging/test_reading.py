@@ -153,3 +153,10 @@ def test_finding_scans(tmp_path, put, put_series, volume):
         read_scan(joined[1].source)
     with pytest.raises(FewsegError, match="2 DICOM series"):
         read_scan(tmp_path / "two")
+
+
+def test_a_grey_level_is_a_class_unless_it_only_lines_an_edge(tmp_path, put):
+    mask = np.tile(np.array([0, 0, 128, 128, 255, 255], np.uint8), (4, 1))
+    assert read_label(put(tmp_path / "a.png", mask)).values == [0, 128, 255]
+    with pytest.raises(FewsegError, match=r"anti-aliased.*0, 128, 255"):
+        read_label(put(tmp_path / "b.png", np.delete(mask, 2, axis=1)))

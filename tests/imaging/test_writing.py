@@ -9,7 +9,7 @@ from fewseg import FewsegError
 from fewseg.imaging.classes import COLOUR, build_table
 from fewseg.imaging.dataset import open_dataset, read_case
 from fewseg.imaging.dicom_seg import write_dicom_seg
-from fewseg.imaging.geometry import Grid
+from fewseg.imaging.geometry import Grid, aligned
 from fewseg.imaging.labels import read_label
 from fewseg.imaging.phantom import write_phantom
 from fewseg.imaging.pictures import overlay, palette, save_sheet, telling_slice
@@ -77,6 +77,15 @@ def test_a_dicom_series_gives_nifti_or_dicom_seg(tmp_path, put_series, volume, e
     )
     assert np.array_equal(stored, label)
     assert segmentation.get_segment_description(1).segment_label == "Hüfte/left"
+
+
+def test_dicom_seg_of_a_series_whose_uids_were_blanked(shared, tmp_path):
+    (item,) = find_scans([shared / "formats/totalsegmentator/example_ct_dicom"])
+    grid = read_scan(item.source).grid
+    indices = CLASSES.encode(read_label(shared / "formats/totalsegmentator/example_seg_dicom.nii.gz", grid).array)
+    stored = highdicom.seg.segread(write_dicom_seg(indices, item, tmp_path, CLASSES)).get_volume(combine_segments=True)
+    assert indices.any()
+    assert np.array_equal(aligned(stored.array, Grid(stored.spatial_shape, stored.affine), grid, cropped=True), indices)
 
 
 @pytest.mark.parametrize("handedness", [1, -1])

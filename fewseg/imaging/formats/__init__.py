@@ -59,8 +59,6 @@ def check_size(shape: Sequence[int]) -> None:
 def check_fourth_axis(size: int, channels: int | None) -> None:
     """A fourth axis may be time, echoes or channels: it is read only if that many channels are expected."""
     if size not in (1, channels):
-        expected = f", not the {channels} expected" if channels else ""
-        raise ValueError(
-            f"it is 4D, with {size} volumes{expected}. Save each time point as a file of its own; "
-            f"if they are channels of one image, train with data.channels={size}."
-        )
+        other = f"if they are channels of one image, set data.channels={size}"
+        mend = f"only {channels} can be used here" if channels else other
+        raise ValueError(f"it is 4D, with {size} volumes. Save each time point as a file of its own; {mend}.")

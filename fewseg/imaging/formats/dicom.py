@@ -20,9 +20,12 @@ def headers(files: Iterable[Path]) -> list[Any]:
     """The headers of those files that are images, each image once."""
     found = (pydicom.dcmread(file, stop_before_pixels=True, force=True) for file in files)
     images = [header for header in found if "Rows" in header and header.get("Modality") not in ("SEG", "RTDOSE")]
-    return list(
-        {(h.get("SOPInstanceUID") or h.filename, str(h.get("ImagePositionPatient"))): h for h in images}.values()
-    )
+
+    def identity(header: Any) -> object:  # an anonymiser may blank every UID, or make them all alike
+        uid, position = header.get("SOPInstanceUID"), header.get("ImagePositionPatient")
+        return (uid, *position) if uid and position else header.filename
+
+    return list({identity(header): header for header in images}.values())
 
 
 def series_in(files: Iterable[Path]) -> list[list[Any]]:

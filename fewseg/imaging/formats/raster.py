@@ -39,14 +39,14 @@ def _tiff_spacing(file: Any) -> tuple[float, ...] | None:
 def _read_tiff(path: Path, label: bool, channels: int | None) -> Stored:
     with tifffile.TiffFile(path) as file:
         # tifffile only logs a broken chain of pages, and gives the slices before the break.
-        file.filehandle.seek(file.pages.next_page_offset)
+        file.filehandle.seek(file.pages.next_page_offset or 0)
         if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
             raise ValueError("it ends before its last slice. Copy or export it again.")
         series, page = file.series[0], file.pages.first
         alike = [other for other in file.series if other.shape == series.shape]  # a stack saved page by page
         check_size((len(alike), *series.shape))
         array, axes = np.stack([part.asarray() for part in alike]), "Q" + series.axes
-        spacing, photometric, colours = _tiff_spacing(file), page.photometric.name, page.colormap
+        spacing, photometric, colours = _tiff_spacing(file), tifffile.PHOTOMETRIC(page.photometric).name, page.colormap
     across = [i for i, axis in enumerate(axes) if axis in "CS"]
     along = [i for i, axis in enumerate(axes) if axis not in "CSYX" and array.shape[i] > 1]
     if len(along) > 1:
