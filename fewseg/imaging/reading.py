@@ -245,7 +245,7 @@ def find_scans(paths: Iterable[Path | str], channels: int = 1) -> list[Input]:
         else:
             found.append(Input(stem_of(path), Source((path,))))
     for folder, files in loose.items():  # a shell's `series/*` is one volume, not many pictures
-        found += _series(folder, files, folder.resolve().name)
+        found += _series(folder, files, folder.resolve().name if files[1:] else stem_of(files[0]))
     found = list({tuple(path.resolve() for path in item.source.paths): item for item in found}.values())
     found = join_channels(found) if channels > 1 else found
     return [Input(item.name, replace(item.source, channels=channels)) for item in with_spacings(found)]
