@@ -1,0 +1,176 @@
+"""From run records to a table: one row for each recipe, over its seeds, beside its supervised baseline."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+BASELINE = "supervised"
+RESAMPLES = 4000
+# With fewer, even the range of the patients' own gains misses the true one more than one time in ten.
+FEWEST_PATIENTS = 5
+
+Record = Mapping[str, Any]
+Row = dict[str, Any]
+Report = Mapping[str, Any]
+
+# These leave the recipe as it is. The data settings count through the fingerprint.
+_INCIDENTAL = ("seed", "source", "checkpoint_minutes", "data")
+# A gain over a baseline that differs in one of these would say nothing about the unlabelled scans.
+_LIKE_FOR_LIKE = ("network.name", "preset", "steps", "scoring.enhanced")
+
+
+def rows(
+    records: Iterable[Record], scores: Callable[[str], Report | None], labels: Mapping[str, str] | None = None
+) -> list[Row]:
+    """A row for each recipe among the finished trainings in `records`, in the order of `boards`.
+
+    `scores` gives a run's full scores, as `results.scores` does; `labels` may name the variant of a run id. A row has
+    `method`, `variant`, `network`, `preset`, `steps`, `labelled` (patients), `data`, `cohort`, `split` ("test" if it
+    was scored, else "validation"), `seeds`, `runs`, `dice_by_seed`, `dice`, `dice_spread`, `hd95`, `hd95_spread`,
+    `unit`, `missed`, `classes` ({value: {name, dice, hd95}}), `patients` (scored), `basis`, `seconds`, and `gain`,
+    `gain_interval` and `baseline` (the runs that the gain is over). What cannot be given is None.
+    """
+    scores, groups = cache(scores), _groups(records)
+    kin = defaultdict(list)
+    for runs in groups:
+        kin[runs[0]["cohort"], _split(runs[0]), runs[0]["labelled"]].append(runs)
+    table = []
+    for family in kin.values():
+        for runs in family:
+            first, baseline = runs[0], _baseline(runs[0], family)
+            variant = (labels or {}).get(first["id"]) or _variant(first, [other[0] for other in family])
+            gain = _gain(runs, baseline, scores) if baseline else dict.fromkeys(("gain", "gain_interval", "baseline"))
+            table.append({"method": first["method"], "variant": variant, **_summary(runs, scores), **gain})
+    return [row for board in boards(table) for row in board]
+
+
+def boards(table: Iterable[Row]) -> list[list[Row]]:
+    """The rows that were scored on the same cases, and so may be ranked together: by label count, then best first."""
+    found = defaultdict(list)
+    for row in table:
+        found[row["cohort"], row["split"]].append(row)
+    return [sorted(board, key=lambda row: (row["labelled"], -row["dice"])) for board in found.values()]
+
+
+def gain_interval(ours: Sequence[Report], theirs: Sequence[Report]) -> list[float] | None:
+    """The 95% interval of the difference in mean Dice between two sets of seeds, resampling whole patients."""
+    from scipy.special import ndtr, stdtrit
+
+    cohorts = [sorted({case["patient"] for case in report["cases"]}) for report in (*ours, *theirs)]
+    patients, count = cohorts[0], len(cohorts[0])
+    if count < FEWEST_PATIENTS or any(cohort != patients for cohort in cohorts):
+        return None
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES).astype(float)
+    first, second = (np.mean([_resampled(one, patients, draws) for one in side], axis=0) for side in (ours, theirs))
+    gains = first - second
+    # Plain percentiles are too narrow for few patients; these are widened as Student's t widens the normal.
+    tail = ndtr(stdtrit(count - 1, 0.025) * np.sqrt(count / (count - 1)))
+    return np.nanquantile(gains, [tail, 1 - tail]).tolist()
+
+
+def _resampled(report: Report, patients: Sequence[str], draws: np.ndarray) -> np.ndarray:
+    """Mean Dice as `summarise` takes it, for each row of `draws`, which says how often each patient counts."""
+    place = {patient: index for index, patient in enumerate(patients)}
+    cases = report["cases"]
+    dice = np.array([[case["classes"][value]["dice"] for value in report["classes"]] for case in cases], float)
+    weights = draws[:, [place[case["patient"]] for case in cases]]
+    with np.errstate(invalid="ignore"):
+        classes = (weights @ np.nan_to_num(dice)) / (weights @ ~np.isnan(dice))
+        return np.nansum(classes, axis=1) / (~np.isnan(classes)).sum(axis=1)
+
+
+def _split(record: Record) -> str:
+    return "test" if "final/test/dice" in record["metrics"] else "validation"
+
+
+def _recipe(record: Record) -> dict[str, Any]:
+    return {key: value for key, value in record["settings"].items() if key.partition(".")[0] not in _INCIDENTAL}
+
+
+def _groups(records: Iterable[Record]) -> list[list[Record]]:
+    """The runs of each recipe on each data set, by seed. Of a seed that was run twice, the newer."""
+    found: dict[tuple, dict[int, Record]] = defaultdict(dict)
+    for record in sorted(records, key=lambda record: record["started"]):
+        if record["status"] == "FINISHED" and f"final/{_split(record)}/dice" in record["metrics"]:
+            recipe = json.dumps(_recipe(record), sort_keys=True)
+            found[record["fingerprint"], record["tags"].get("version"), recipe][record["seed"]] = record
+    return [[runs[seed] for seed in sorted(runs)] for runs in reversed(found.values())]
+
+
+def _differences(one: Record, other: Record) -> set[str]:
+    ours, theirs = _recipe(one), _recipe(other)
+    return {key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)}
+
+
+def _variant(run: Record, family: Sequence[Record]) -> str:
+    """The method, with whatever settings tell this recipe from the others that the table would show alike."""
+    alike = [o for o in family if all(o[key] == run[key] for key in ("method", "network", "preset"))]
+    keys = sorted(key for key, value in _recipe(run).items() if any(o["settings"].get(key) != value for o in alike))
+    if any(other["preset"] != run["preset"] for other in family):
+        keys.insert(0, "preset")
+    values = [run["settings"][key] for key in keys]
+    shown = [f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in zip(keys, values, strict=True)]
+    return f"{run['method']}[{','.join(shown)}]" if keys else run["method"]
+
+
+def _baseline(run: Record, family: Sequence[list[Record]]) -> list[Record] | None:
+    """The supervised recipe on the same labels that is nearest to this one."""
+    if run["method"] == BASELINE:
+        return None
+    candidates = [
+        runs
+        for runs in family
+        if (runs[0]["method"], runs[0]["fingerprint"]) == (BASELINE, run["fingerprint"])
+        and _differences(run, runs[0]).isdisjoint(_LIKE_FOR_LIKE)
+    ]
+    return min(candidates, key=lambda runs: len(_differences(run, runs[0])), default=None)
+
+
+def _final(runs: Sequence[Record], name: str) -> list[float]:
+    key = f"final/{_split(runs[0])}/{name}"
+    return [run["metrics"][key] for run in runs if key in run["metrics"]]
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
+
+
+def _summary(runs: Sequence[Record], scores: Callable[[str], Report | None]) -> Row:
+    first, split = runs[0], _split(runs[0])
+    outcome = scores(first["id"]) or {}
+    report = outcome.get(split) or {}
+    row = {key: first[key] for key in ("network", "preset", "steps", "labelled", "data", "cohort")}
+    row |= {"split": split, "seeds": [run["seed"] for run in runs], "runs": [run["id"] for run in runs]}
+    for name in ("dice", "hd95"):
+        values = _final(runs, name)
+        row |= {name: _mean(values), f"{name}_spread": stdev(values) if len(values) > 1 else None}
+    return row | {
+        "dice_by_seed": _final(runs, "dice"),
+        "unit": report.get("unit"),
+        "missed": _mean(_final(runs, "missed")),
+        "classes": {
+            value: {
+                "name": about["name"],
+                **{name: _mean(_final(runs, f"{name}/{value}")) for name in ("dice", "hd95")},
+            }
+            for value, about in report.get("classes", {}).items()
+        },
+        "patients": len({case["patient"] for case in report["cases"]}) if report else None,
+        "basis": outcome.get("basis") if split == "validation" else None,
+        "seconds": fmean(run["seconds"] for run in runs),
+    }
+
+
+def _gain(runs: Sequence[Record], baseline: Sequence[Record], scores: Callable[[str], Report | None]) -> Row:
+    split = _split(runs[0])
+    ours, theirs = ([(scores(run["id"]) or {}).get(split, {}) for run in side] for side in (runs, baseline))
+    return {
+        "gain": fmean(_final(runs, "dice")) - fmean(_final(baseline, "dice")),
+        "gain_interval": gain_interval(ours, theirs) if all(ours + theirs) else None,
+        "baseline": [run["id"] for run in baseline],
+    }
