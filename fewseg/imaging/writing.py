@@ -71,5 +71,7 @@ def write_labels(
 
 def write_maps(maps: np.ndarray, like: Input, folder: Path | str, kind: str, grid: Grid | None = None) -> Path:
     """Write real numbers, (z, y, x) or (K, z, y, x), as float32 in NAME_KIND."""
-    maps = maps.astype(np.float32, copy=False)
-    return _write(maps[None] if maps.ndim == 3 else maps, like, output_path(like, folder, kind), grid, {})
+    path = output_path(like, folder, kind)
+    if maps.dtype != np.float16 or ".nii" not in suffix_of(path):  # NIfTI widens one slice at a time
+        maps = maps.astype(np.float32, copy=False)
+    return _write(maps[None] if maps.ndim == 3 else maps, like, path, grid, {})

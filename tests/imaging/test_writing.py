@@ -35,7 +35,7 @@ def test_outputs_keep_name_format_and_grid(tmp_path, put, volume, suffix, flat):
     if suffix not in (".npy", ".h5"):
         theirs = [sitk.ReadImage(file) for file in (path, tmp_path / path.name)]
         assert len({(i.GetSize(), i.GetSpacing(), i.GetOrigin(), i.GetDirection()) for i in theirs}) == 1
-    maps = np.stack([label / 300, 1 - label / 300]).astype(np.float32)
+    maps = np.stack([label / 300, 1 - label / 300]).astype(np.float16)
     stored = write_maps(maps, item, tmp_path / "out", "probabilities")
     assert np.array_equal(read_scan(Source((stored,), channels=2)).array, maps)
     for folder in (tmp_path, tmp_path / "out"):

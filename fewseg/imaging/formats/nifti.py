@@ -71,9 +71,10 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
         header.set_xyzt_units("mm")
         header.set_qform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
         header.set_sform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
-    header.set_data_dtype(array.dtype)
+    dtype = np.float32 if array.dtype == np.float16 else array.dtype  # NIfTI has no half precision
+    header.set_data_dtype(dtype)
     with _open(path, "wb") as file:
         header.write_to(file)
         for volume in array:
             for plane in volume:
-                file.write(plane.tobytes())
+                file.write(plane.astype(dtype, copy=False).tobytes())
