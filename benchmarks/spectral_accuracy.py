@@ -12,7 +12,7 @@ import numpy as np
 from scipy.io import loadmat
 from scipy.ndimage import gaussian_filter
 
-from fewseg.spectral import SpectralSettings, discovery, field, load_bins, run
+from fewseg.spectral import SpectralSettings, load_bins, mixture, run, thickness
 from fewseg.spectral.attenuation import linear, response
 
 SOFT, HARD = ("bb", "pp", "ptfe"), ("glass", "steel")
@@ -98,8 +98,11 @@ def paper(data):
 def leave_one_out(data):
     """Each image is scored with the constants that do best on the other four."""
     table = []
-    for coupling, doubt, faint in product((6, 8, 12), (0.5, 0.75, 0.9), (1.2, 1.5, 1.8)):
-        with patch.multiple(field, COUPLING=coupling, DOUBT=doubt * coupling), patch.object(discovery, "FAINT", faint):
+    for coupling, doubt, faint in product((4.5, 6, 8, 12), (0.5, 0.75, 0.9), (1.2, 1.5, 1.8)):
+        with (
+            patch.multiple(mixture, COUPLING=coupling, DOUBT=doubt * coupling),
+            patch.object(thickness, "FAINT", faint),
+        ):
             table.append(inserts(data))
     table = np.array(table)
     show("default, leave-one-out", np.array([table[np.delete(table, i, 1).mean(1).argmax(), i] for i in range(5)]))

@@ -31,6 +31,7 @@ AGENTS = {
     "bismuth": ("Bi", 1.0),
 }
 ENERGIES = np.geomspace(1, 800, 2400)  # keV
+FLUORESCENCE = 25.0  # keV, between the K lines of cadmium and tellurium
 
 
 @cache
@@ -50,15 +51,22 @@ def linear(name: str) -> np.ndarray:
     return density * sum(mass * _element(symbol) for symbol, mass in masses.items()) / sum(masses.values())
 
 
-def response(edges: Sequence[float], blur: float = 0, spill: float = 0) -> np.ndarray:
-    """(bins, energies): the share of each bin's counts that comes from each energy, under a tube's falling spectrum.
+def response(
+    edges: Sequence[float], aluminium: float = 0.3, blur: float = 0, spill: float = 0, escape: float = 0
+) -> np.ndarray:
+    """(bins, energies): the share of each bin's counts that comes from each energy, behind `aluminium` cm of filter.
 
-    A real detector records energy with an error of `blur` keV, and a share `spill` of photons at any lower energy.
+    A real detector errs by `blur` keV, records a share `spill` of photons at any lower energy (charge sharing), and
+    splits a share `escape` of them into a fluorescence photon and the rest.
     """
     limits = np.array(edges, float)[:, None]
-    reached = 0.5 + 0.5 * np.tanh((ENERGIES - limits) / (1.18 * blur + 0.01))
-    reached = (1 - spill) * reached + spill * np.clip(1 - limits / ENERGIES, 0, 1)
-    # Kramers' law on a logarithmic grid, with nothing far below the lowest threshold.
-    tube = np.clip(1.05 * edges[-1] - ENERGIES, 0, None) * (0.9 * edges[0] < ENERGIES) * ENERGIES
-    weights = -np.diff(reached, axis=0) * tube + 1e-30
+
+    def above(energy: np.ndarray) -> np.ndarray:
+        return 0.5 + 0.5 * np.tanh((energy - limits) / (1.18 * blur + 0.01))
+
+    counted = (1 - spill) * above(ENERGIES) + spill * np.clip(1 - limits / ENERGIES, 0, 1)
+    split = escape * (ENERGIES > FLUORESCENCE + 2)
+    counted = (1 - split) * counted + split * (above(ENERGIES - FLUORESCENCE) + above(np.array(FLUORESCENCE)))
+    tube = np.clip(1.02 * edges[-1] - ENERGIES, 0, None) * np.exp(-aluminium * linear("aluminium"))  # Kramers' law
+    weights = -np.diff(counted, axis=0) * tube + 1e-200
     return weights / weights.sum(1, keepdims=True)

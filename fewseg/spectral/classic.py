@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.spectral import field, grid
+from fewseg.spectral import grid, noise
 from fewseg.spectral.bins import Image
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import SpectralSettings
@@ -58,7 +58,7 @@ class Classic:
 
     def label(self, image: Image, window: grid.Window) -> tuple[np.ndarray, np.ndarray]:
         outer, inner = grid.grown(window, 0 if self.reach is None else 4, image.shape)
-        values = field.whitened(image[outer], self.centre, self.matrix)
+        values = noise.whitened(image[outer], self.centre, self.matrix)
         valid = np.isfinite(values[0])
         nearest, distance, probability = self._assign(values[:, valid].T)
         if self.reach is not None:
@@ -218,7 +218,7 @@ def fit(sample: Sample, settings: SpectralSettings) -> Classic:
     centre, matrix = reduction(sample.pixels, settings)
     if method == "otsu":
         matrix = matrix.mean(0, keepdims=True) if settings.reduce == "none" else matrix[:1]
-    values = field.whitened(sample.values, centre, matrix).astype(float)
+    values = noise.whitened(sample.values, centre, matrix).astype(float)
     pixels = values[:, sample.valid].T
     if method in QUADRATIC:
         pixels = _some(pixels, QUADRATIC_PIXELS, seed)

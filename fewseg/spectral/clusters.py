@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fewseg.spectral import discovery, field, grid
+from fewseg.spectral import grid, thickness
 from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.noise import drift_terms, transformed
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import SpectralSettings
 
@@ -40,7 +41,7 @@ def describe(
         for cluster, spectrum in zip(present, spectra, strict=True)
     ]
     if settings.edges:
-        projection = discovery.is_projection(settings.geometry, labels.ndim, sizes[present], spectra)
+        projection = thickness.is_projection(settings.geometry, labels.ndim, sizes[present], spectra)
         _name(rows, image, labels, sample, settings.edges, projection)
     return rows
 
@@ -59,7 +60,7 @@ def _name(
     values, tiles = np.stack([image[window] for window in sample.windows], 1), sample.cut(labels)
     tiles[np.isnan(values[0])] = grid.UNCLASSIFIED
     inside = grid.interior(tiles, labels.ndim)
-    terms = np.concatenate([np.ones_like(values[:1]), field.drift_terms(sample.places)])
+    terms = np.concatenate([np.ones_like(values[:1]), drift_terms(sample.places)])
     strongest = max(np.linalg.norm(row["spectrum"]) for row in rows)
     host = None
     for row in sorted(rows, key=lambda row: -row["pixels"]):
@@ -67,10 +68,10 @@ def _name(
         own = own & inside if (own & inside).sum() >= 5 else own
         pixels = values[:, own] if own.any() else np.array(row["spectrum"])[:, None]
         spectrum, noise = pixels.mean(1), np.linalg.norm(pixels.std(1)) / np.sqrt(pixels.shape[1])
-        if not projection and np.linalg.norm(spectrum) < 0.05 * strongest:
+        if not projection and np.linalg.norm(spectrum) < 0.1 * strongest:
             row["material"] = "air"
             continue
         row |= match(spectrum, edges, host, float(noise))
         if projection and not host and own.any():
             host = row["material"] if row["material"] in MATERIALS else "PMMA"
-            values = values - field.transformed(np.linalg.lstsq(terms[:, own].T, pixels.T)[0].T, terms)
+            values = values - transformed(np.linalg.lstsq(terms[:, own].T, pixels.T)[0].T, terms)

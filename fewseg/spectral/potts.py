@@ -1,13 +1,15 @@
-"""The default method: fitting the spatial mixture of `field` to an image, and labelling images with it."""
+"""The default method: fitting the spatial mixture of `mixture` to an image, and labelling images with it."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.spectral import discovery, field, grid
+from fewseg.spectral import discovery, grid, mixture, noise, thickness
 from fewseg.spectral.bins import Image
-from fewseg.spectral.field import Field, Gaussians
+from fewseg.spectral.field import Field, at
+from fewseg.spectral.mixture import Gaussians
+from fewseg.spectral.pruning import prune
 from fewseg.spectral.sampling import Sample, places
 from fewseg.spectral.settings import SpectralSettings
 
@@ -21,31 +23,39 @@ class Potts:
     means: np.ndarray
     covariances: np.ndarray
     cluster_of: np.ndarray
-    drift: np.ndarray
+    drift: np.ndarray | None = None
+    """None for an image whose materials form no regions: each pixel is then judged alone."""
 
     def adapted(self, sample: Sample) -> "Potts":
         """This mixture with the drift of another image, unless the drift that it has fits that image as well."""
+        if self.drift is None:
+            return self
         state, gaussians = Field(sample, self.centre, self.matrix), Gaussians(self.means, self.covariances)
         for _ in range(4):
             state.relabel(gaussians)
             state.refit_drift()
         if state.drift.shape != self.drift.shape:
             return replace(self, drift=state.drift)
-        former = state.values + field.transformed(state.drift - self.drift, state.terms)
+        former = state.values + noise.transformed(state.drift - self.drift, state.terms)
         fits = [np.nanmedian(gaussians.log_density(values).max(0)) for values in (state.values, former)]
         return replace(self, drift=state.drift) if fits[0] > fits[1] + 0.05 else self
 
     def label(self, image: Image, window: grid.Window) -> tuple[np.ndarray, np.ndarray]:
         """The labels of a window and their probabilities, the same as if the image were labelled whole."""
-        outer, inner = grid.grown(window, field.SWEEPS + 1 + field.RIM, image.shape)
-        values = field.whitened(image[outer], self.centre, self.matrix)
-        values -= field.transformed(self.drift, field.drift_terms(places(outer, image.shape)))
-        belief = field.mean_field(Gaussians(self.means, self.covariances).log_density(values), len(outer))
+        outer, inner = grid.grown(window, mixture.REACH, image.shape)
+        values = noise.whitened(image[outer], self.centre, self.matrix)
+        if self.drift is not None:
+            values -= noise.transformed(self.drift, noise.drift_terms(places(outer, image.shape)))
+        density = Gaussians(self.means, self.covariances).log_density(values)
+        if self.drift is None:
+            odds = np.exp(density - density.max(0))[:, *inner]
+            return mixture.winners(np.nan_to_num(odds / odds.sum(0)))
+        belief = mixture.mean_field(density, len(outer))
         clusters = np.unique(self.cluster_of)
         members = [self.cluster_of == cluster for cluster in clusters]
         belief = np.stack([belief[each].sum(0) for each in members])
-        labels, confidence = field.winners(belief)
-        mixed = field.unmix_rims(labels, values, np.array([self.means[each].mean(0) for each in members]), len(outer))
+        labels, confidence = mixture.winners(belief)
+        mixed = mixture.unmix_rims(labels, values, np.array([self.means[each].mean(0) for each in members]), len(outer))
         confidence[mixed] = 0.5
         return np.append(clusters, grid.UNCLASSIFIED).astype(np.int16)[labels[inner]], confidence[inner].clip(0, 1)
 
@@ -55,14 +65,24 @@ def fit(sample: Sample, settings: SpectralSettings, reduction: np.ndarray | None
     centre, matrix = _whitener(sample, reduction)
     state = Field(sample, centre, matrix)
     if settings.clusters != 1:
-        discovery.discover(state, max(settings.most or 0, settings.clusters or 0))
-    spectra = np.array([field.at(sample.values, core).mean(1) for core in state.cores()])
-    projection = discovery.is_projection(settings.geometry, sample.ndim, state.sizes, spectra)
-    discovery.split_to(state, settings.clusters or 1)
-    gaussians = state.gaussians(tapering=projection)
-    cluster_of = discovery.materials(state, projection, settings.clusters)
+        most = max(settings.most or 0, settings.clusters or 0)
+        discovery.discover(state, most)
+        groups = discovery.scattered_groups(sample, most) if state.count == 1 else []
+        if groups and settings.clusters in (None, len(groups)):
+            scale = np.diag(1 / (np.mean([group.std(1) for group in groups], 0) + 1e-6 * np.abs(centre).mean() + 1e-20))
+            gaussians = Gaussians.of([noise.whitened(group, centre, scale) for group in groups])
+            return Potts(centre, scale, gaussians.means, gaussians.covariances, np.arange(len(groups)))
+    spectra = np.array([at(sample.values, core).mean(1) for core in state.cores()])
+    projection = thickness.is_projection(settings.geometry, sample.ndim, state.sizes, spectra)
     if projection:
-        gaussians, cluster_of = discovery.with_thin(state, gaussians, cluster_of)
+        state.tapering = True
+        state.settle(4)
+        prune(state)
+    discovery.split_to(state, settings.clusters or 1)
+    gaussians = state.gaussians()
+    cluster_of = thickness.materials(state, projection, settings.clusters)
+    if projection:
+        gaussians, cluster_of = thickness.with_thin(state, gaussians, cluster_of)
     return Potts(centre, matrix, gaussians.means, gaussians.covariances, cluster_of, state.drift)
 
 
@@ -79,10 +99,10 @@ def fit_seeded(image: Image, sample: Sample, seeds: np.ndarray, reduction: np.nd
     clusters, valid = np.unique(marks), np.isfinite(values[0])
     if lost := sorted(set(clusters.tolist()) - set(marks[valid].tolist())):
         raise FewsegError(f"Seed {lost[0]} lies only on pixels that have no data. Mark it elsewhere.")
-    values, terms = field.whitened(values, centre, matrix), field.drift_terms(where)
+    values, terms = noise.whitened(values, centre, matrix), noise.drift_terms(where)
 
     def marked_gaussians() -> Gaussians:
-        level = values - field.transformed(state.drift, terms)
+        level = values - noise.transformed(state.drift, terms)
         return Gaussians.of([level[:, valid & (marks == cluster)] for cluster in clusters])
 
     # The means stay with the marks; the drift and the spread are learnt from the regions that grow from them.
@@ -93,12 +113,12 @@ def fit_seeded(image: Image, sample: Sample, seeds: np.ndarray, reduction: np.nd
         gaussians = marked_gaussians()
         for label, core in enumerate(state.cores()):
             if core.size > np.count_nonzero(marks == clusters[label]):
-                gaussians.covariances[label] = Gaussians.of([field.at(state.values, core)]).covariances[0]
+                gaussians.covariances[label] = Gaussians.of([at(state.values, core)]).covariances[0]
     return Potts(centre, matrix, gaussians.means, gaussians.covariances, clusters, state.drift)
 
 
 def _whitener(sample: Sample, reduction: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     if reduction is None:
-        return field.whitener(sample)
-    _, matrix = field.whitener(replace(sample, values=field.transformed(reduction, sample.values)))
+        return noise.whitener(sample)
+    _, matrix = noise.whitener(replace(sample, values=noise.transformed(reduction, sample.values)))
     return sample.pixels.mean(0, dtype=float), matrix @ reduction

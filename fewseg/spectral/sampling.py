@@ -9,7 +9,7 @@ from fewseg.spectral import grid
 from fewseg.spectral.bins import Image, no_valid_pixels
 
 WHOLE = 70_000  # pixels
-TILED = 50_000
+TILED = 40_000
 CELL = 4
 RARE = 0.25  # the share of tiles that is chosen for being unlike the others
 
@@ -44,7 +44,10 @@ class Sample:
 
 def places(window: grid.Window, shape: tuple[int, ...]) -> np.ndarray:
     axes = [(2 * np.arange(s.start, s.stop, s.step) + 1) / n - 1 for s, n in zip(window, shape, strict=True)]
-    return np.stack(np.meshgrid(*(axis.astype(np.float32) for axis in axes), indexing="ij", copy=False))
+    result = np.empty((len(axes), *map(len, axes)), np.float32)
+    for index, axis in enumerate(np.ix_(*axes)):
+        result[index] = axis
+    return result
 
 
 def sample(image: Image) -> Sample:
