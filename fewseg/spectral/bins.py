@@ -57,7 +57,7 @@ def energy_groups(count: int, energy: str) -> list[slice]:
 
 
 class Image:
-    """Prepared attenuation: `image[window]` is float32 (channels, *window), NaN in every channel where there is no data.
+    """Prepared attenuation: `image[window]` is float32 (channels, *window), all NaN where there is no data.
 
     Nothing is computed ahead, so a large scan is held once, in the type in which it was stored.
     """

@@ -12,7 +12,7 @@ MOST = 100  # boxes a cluster
 
 
 def find_boxes(labels: np.ndarray, clusters: list[int]) -> list[dict[str, Any]]:
-    """The largest objects of each of `clusters`. `start` and `stop` are indices along each axis; `stop` is exclusive."""
+    """The largest objects of each of `clusters`. `start` and `stop` are indices by axis; `stop` is exclusive."""
     found = []
     extents = ndimage.find_objects(labels + 1)
     for cluster in clusters:

@@ -161,7 +161,7 @@ def evidence(pixels: np.ndarray, method: str, count: int, seed: int) -> dict[str
 
 
 def _choose(pixels: np.ndarray, method: str, most: int, seed: int) -> int:
-    """The paper's thresholds hold for its image size only, so each score is set against one Gaussian of the same spread."""
+    """The paper's thresholds suit its image size only, so scores are set against one Gaussian of the same spread."""
     pixels = _some(pixels, 1500, seed)
     blank = np.random.default_rng(seed).multivariate_normal(
         pixels.mean(0), np.atleast_2d(np.cov(pixels.T)), len(pixels)
@@ -189,7 +189,7 @@ def _inpainted(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
 
 
 def _interpolate(model: Any, values: np.ndarray, valid: np.ndarray, seed: int) -> np.ndarray:
-    """IBGMM: refit `model` with each cluster's outliers interpolated, until the AIC rises. Returns each cluster's reach."""
+    """IBGMM: refit `model` with the outliers interpolated, until the AIC rises. Returns each cluster's reach."""
 
     def survey() -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         pixels = values[:, valid].T

@@ -60,7 +60,7 @@ def compare(
 ) -> dict[str, Any]:
     """Score every combination against `truth`, best first. With `out`, write the table and the paper's plots there.
 
-    Unless `clusters` is given, the paper's methods are told the mask's number of classes, as in the paper; potts is not.
+    Unless `clusters` is given, the paper's methods are told the mask's number of classes; potts is not.
     """
     given = {key: value for key, value in settings.items() if value is not None}
     if single := {"method", "reduce", "energy"} & set(given):

@@ -169,7 +169,7 @@ def scattered_groups(sample: Sample, most: int) -> list[np.ndarray]:
         # Whole counts make peaks too, and so do hot pixels, but in one bin at a time or in few pixels.
         if significance > 2 * SIGNIFICANCE and min(half.size for half in halves) > 0.05 * group.size:
             gaps = np.abs(halves[0].mean(1) - halves[1].mean(1)) / (np.hypot(*(half.std(1) for half in halves)) + 1e-30)
-            if np.count_nonzero(gaps > 1) >= 2:
+            if np.count_nonzero(gaps > 0.5) >= 2:
                 pending += halves
                 continue
         groups.append(group)

@@ -35,7 +35,7 @@ class _Segmenter(ClusterMixin, BaseEstimator):
 
 
 class PottsMixture(_Segmenter):
-    """The default method: a Gaussian mixture with a spatial prior and a drifting background, which counts its clusters."""
+    """The default method: a mixture with a spatial prior and a drifting background, which counts its clusters."""
 
     def __init__(self, n_clusters: int | None = None, *, geometry: str = "auto", energy: str = "me") -> None:
         self.n_clusters, self.geometry, self.energy = n_clusters, geometry, energy

@@ -11,6 +11,7 @@ from fewseg.spectral.sampling import Sample
 SMALLEST = 9  # pixels in a class
 DETAIL = 12  # pixels in a thin structure
 FLAT = 8  # a plateau's squared slope is at most this many times that of the image's calm parts
+UNEVEN = 3  # the spread, in units of noise, above which a class is no plateau with blurred edges
 CONTRAST = 1.2  # the least distance between two classes, in units of noise: detectors are uneven by nearly as much
 APART = 3.6  # and in units of their own spread: the two halves of one even spread lie 3.46 apart
 SURE = 40  # and in standard errors of the smaller one
@@ -85,13 +86,15 @@ class Field:
         return [core if (core := each[inside[each]]).size >= max(5, each.size / 10) else each for each in members]
 
     def plateaus(self) -> list[np.ndarray]:
-        """The flat part of each class's core. If `tapering`, a class with no such part thins out to its very rim."""
+        """The flat part of each class's core. If `tapering`, an uneven class without one counts to its very rim."""
         found = []
         for label, core in enumerate(self.cores()):
             if self.flat[core].sum() > max(8, core.size / 3):
                 found.append(core[self.flat[core]])
+            elif self.tapering and at(self.smooth, core).var(1).sum() > UNEVEN**2:
+                found.append(np.flatnonzero(self.labels == label))
             else:
-                found.append(np.flatnonzero(self.labels == label) if self.tapering else core)
+                found.append(core)
         return found
 
     def gaussians(self) -> Gaussians:

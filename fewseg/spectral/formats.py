@@ -1,4 +1,4 @@
-"""File formats. Each reader lists a file's arrays from its header alone, so that size is checked before data is read."""
+"""File formats. Each reader lists a file's arrays from its header alone, so that their size is checked first."""
 
 import csv
 import re

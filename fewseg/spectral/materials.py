@@ -19,7 +19,7 @@ SHOWN = 3
 
 @cache
 def _tables(edges: tuple[float, ...]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each material's (detectors, bins) spectra, and each detector's handicap. Without agents whose edge no bin sees."""
+    """Each material's (detectors, bins) spectra, and each detector's handicap. Agents need their edge in range."""
     hard = ENERGIES > 20
     k_edges = {name: ENERGIES[hard][np.diff(np.log(linear(name)[hard])).argmax()] for name in AGENTS}
     names = [*MATERIALS, *(name for name, energy in k_edges.items() if edges[1] - 3 < energy < edges[-1])]
@@ -31,7 +31,7 @@ def _tables(edges: tuple[float, ...]) -> tuple[dict[str, np.ndarray], np.ndarray
 
 
 def _misfits(spectrum: np.ndarray, *parts: np.ndarray) -> np.ndarray:
-    """For each detector, the share of `spectrum` that a sum of `parts` leaves. The first part's amount must be positive."""
+    """For each detector, the share of `spectrum` that a sum of `parts` leaves. The first must be present."""
     basis = np.stack(parts, -1)
     amounts = np.linalg.pinv(basis) @ spectrum
     left = np.linalg.norm(spectrum - (basis @ amounts[..., None])[..., 0], axis=1) / np.linalg.norm(spectrum)

@@ -88,7 +88,7 @@ def winners(belief: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def unmix_rims(labels: np.ndarray, values: np.ndarray, means: np.ndarray, ndim: int) -> np.ndarray:
-    """Give a pixel that mixes the two materials on either side of it to the nearer, not to a third that it resembles."""
+    """Give a mix of the materials on either side to the nearer one, not to a look-alike. Returns what changed."""
     given, means = labels.copy(), means.astype(np.float32)
     for axis in range(-ndim, 0):
         first, second = grid.pair(axis, 2 * RIM)

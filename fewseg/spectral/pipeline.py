@@ -69,7 +69,7 @@ class Result:
         return notes
 
     def scatter(self, most: int = 5000) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `most` pixels in the first two components (principal ones if nothing was reduced), and their labels."""
+        """Up to `most` pixels in two components (principal ones if nothing was reduced), and their labels."""
         reduce = "pca" if self.settings.reduce == "none" else self.settings.reduce
         pixels, labels = self.sample.pixels, self.sample.cut(self.labels)[self.sample.valid]
         centre, matrix = classic.reduction(pixels, self.settings.model_copy(update={"reduce": reduce, "components": 2}))
