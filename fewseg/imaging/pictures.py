@@ -26,15 +26,20 @@ def palette(count: int) -> np.ndarray:
     return np.vstack([[0, 0, 0], colours]).astype(np.uint8)
 
 
-def _grey(image: np.ndarray) -> np.ndarray:
-    """A display window: wide enough for bone and soft tissue in CT, and percentiles otherwise."""
+def display_window(image: np.ndarray) -> tuple[float, float]:
+    """The darkest and brightest values to show: bone and soft tissue in CT, and percentiles otherwise."""
     low, high = np.percentile(image, [0.5, 99.5])
     if low < -700 and high > 100:
         low, high = -250, np.clip(high, 300, 800)
+    return float(low), float(high)
+
+
+def to_grey(image: np.ndarray, window: tuple[float, float] | None = None) -> np.ndarray:
+    low, high = window or display_window(image)
     return np.clip((image.astype(np.float32) - low) * (255 / ((high - low) or 1)), 0, 255).astype(np.uint8)
 
 
-def _paint(grey: np.ndarray, labels: np.ndarray, opacity: float) -> np.ndarray:
+def paint(grey: np.ndarray, labels: np.ndarray, opacity: float) -> np.ndarray:
     picture = np.repeat(grey[..., None], 3, -1)
     around = np.pad(labels, 1, mode="edge")
     neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
@@ -48,7 +53,7 @@ def _paint(grey: np.ndarray, labels: np.ndarray, opacity: float) -> np.ndarray:
 
 def overlay(image: np.ndarray, labels: np.ndarray, *, outline: bool = False, opacity: float = 0.35) -> np.ndarray:
     """A 2D image with its class indices as (y, x, 3) uint8; what is not labelled is hatched."""
-    return _paint(_grey(image), labels, 0 if outline else opacity)
+    return paint(to_grey(image), labels, 0 if outline else opacity)
 
 
 def telling_slice(labels: np.ndarray) -> int:
@@ -67,11 +72,11 @@ def tiles_of(row: Row) -> Tiles:
     index = telling_slice(volumes[0]) if volumes else len(image) // 2
     extent = np.delete(spacing or (1, 1, 1), axis) * image.shape[1:]
     height, width = np.maximum(np.rint(extent * _TILE / extent.max()), 1).astype(int).tolist()
-    grey = Image.fromarray(_grey(image[index])).resize((width, height), Image.Resampling.BICUBIC)
+    grey = Image.fromarray(to_grey(image[index])).resize((width, height), Image.Resampling.BICUBIC)
     tiles = [(name if len(image) == 1 else f"{name}, slice {index + 1}/{len(image)}", grey)]
     for title, volume in zip(columns, volumes, strict=True):
         labels = Image.fromarray(volume[index].astype(np.uint8)).resize(grey.size, Image.Resampling.NEAREST)
-        tiles.append((title, Image.fromarray(_paint(np.asarray(grey), np.asarray(labels), 0.3))))
+        tiles.append((title, Image.fromarray(paint(np.asarray(grey), np.asarray(labels), 0.3))))
     return tiles
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from fewseg.imaging.geometry import Grid, times
 
 MAX_VOXELS = 2**31
+voxel_limit = ContextVar("voxel_limit", default=MAX_VOXELS)  # lowered while an upload is read
 _FAMILIES = {
     "nifti": (".nii.gz", ".nii"),
     "itk": (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd"),
@@ -49,9 +51,9 @@ def family(suffix: str) -> ModuleType:
 
 
 def check_size(shape: Sequence[int]) -> None:
-    if not 0 < math.prod(int(size) for size in shape) <= MAX_VOXELS:
+    if not 0 < math.prod(int(size) for size in shape) <= voxel_limit.get():
         raise ValueError(
-            f"its header gives {times(shape)} voxels, and a scan must have between 1 and {MAX_VOXELS:,}. "
+            f"its header gives {times(shape)} voxels, and a scan must have between 1 and {voxel_limit.get():,}. "
             "Crop it, or export it again if it is damaged."
         )
 
