@@ -42,6 +42,8 @@ class Method(nn.Module):
 
     Options: ClassVar[type[MethodSettings]] = MethodSettings
     uses_unlabelled: ClassVar[bool] = True
+    uses_teacher: ClassVar[bool] = True
+    """Whether the teacher shapes training, so that its decay is worth a search even if the student predicts."""
 
     def __init__(self, options: Any, kit: Kit) -> None:
         super().__init__()

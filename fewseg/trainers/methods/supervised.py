@@ -5,3 +5,4 @@ from fewseg.trainers.methods.base import Method
 
 class Supervised(Method):
     uses_unlabelled = False
+    uses_teacher = False
