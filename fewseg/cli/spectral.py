@@ -126,5 +126,5 @@ def compare(
     rows = [[*(row[key] for key in names), *(_rounded(row[key]) for key in scores)] for row in result["rows"]]
     for error in dict.fromkeys(row["error"] for row in result["rows"] if row["error"]):
         say(error)
-    columns = ["Method", "Reduction", "Energy", "Clusters", "Homogeneity", "Completeness", "V-measure"]
+    columns = ["Method", "Reduction", "Energy", "Clusters", "Homog.", "Compl.", "V-measure"]
     emit(result, as_json, table(columns, rows), f"MLflow run {result['run_id']}", *result["files"])

@@ -48,7 +48,7 @@ def linear(name: str) -> np.ndarray:
 
     formula, density = (MATERIALS | AGENTS)[name]
     masses = {symbol: atoms * xraydb.atomic_mass(symbol) for symbol, atoms in xraydb.chemparse(formula).items()}
-    return density * sum(mass * _element(symbol) for symbol, mass in masses.items()) / sum(masses.values())
+    return density * np.average([_element(symbol) for symbol in masses], 0, list(masses.values()))
 
 
 def response(

@@ -98,7 +98,7 @@ def reduction(pixels: np.ndarray, settings: SpectralSettings) -> tuple[np.ndarra
     with _quiet():
         if settings.reduce == "ica":
             return centre, FastICA(count, random_state=settings.seed).fit(pixels).components_
-        floor = np.minimum(pixels.min(0), 0)
+        floor = pixels.min(0)  # with the slab left in, both parts would be the slab's spectrum
         parts = NMF(count, init="nndsvda", random_state=settings.seed).fit(pixels - floor).components_
     return floor, np.linalg.pinv(parts).T
 

@@ -124,7 +124,9 @@ def discover(field: Field, most: int) -> None:
         whole: set[int] = set()
         while _split(field, most, whole):
             pass
-        if field.refit_drift() < 0.3:  # else the better drift may bare a faint class
+        if full := field.count == most:  # shading may have used up the classes
+            prune(field)
+        if field.refit_drift() < 0.3 and not full:  # a better drift may bare a faint class
             break
     for _ in range(2):
         field.settle(3)
@@ -159,7 +161,8 @@ def scattered_groups(sample: Sample, most: int) -> list[np.ndarray]:
     """The (channels, pixels) of each material, if the pixels fall into clear groups that form no regions."""
     pixels = sample.pixels.T[:, :: 1 + sample.valid.sum() // 8000].astype(float)
     scale = pixels.std(1, keepdims=True) + 1e-30
-    groups, pending = [], [pixels]
+    groups: list[np.ndarray] = []
+    pending = [pixels]
     while pending and len(groups) + len(pending) <= most:
         group = pending.pop()
         centred = (group - group.mean(1, keepdims=True)) / scale

@@ -92,10 +92,10 @@ def unmix_rims(labels: np.ndarray, values: np.ndarray, means: np.ndarray, ndim: 
     given, means = labels.copy(), means.astype(np.float32)
     for axis in range(-ndim, 0):
         first, second = grid.pair(axis, 2 * RIM)
-        middle = (..., slice(RIM, -RIM), *first[2:])
+        middle: tuple = (..., slice(RIM, -RIM), *first[2:])
         before, own, after = given[first], given[middle], given[second]
         between = (before != own) & (after != own) & (before != after)
-        where = np.unravel_index(np.flatnonzero(between), between.shape)
+        where: tuple = np.unravel_index(np.flatnonzero(between), between.shape)
         a, b = before[where], after[where]
         line, offset = means[b] - means[a], values[middle][:, *where].T - means[a]
         length = (line**2).sum(1) + 1e-12

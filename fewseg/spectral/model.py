@@ -100,4 +100,4 @@ class Model:
 
 def _ndim(core: potts.Potts | classic.Classic) -> int:
     """A quadratic has nine terms in a volume."""
-    return 3 if isinstance(core, potts.Potts) and np.shape(core.drift)[1:] == (9,) else 2
+    return 3 if isinstance(core, potts.Potts) and core.drift is not None and core.drift.shape[1] == 9 else 2

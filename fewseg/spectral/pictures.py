@@ -12,6 +12,7 @@ from fewseg.imaging.classes import IGNORE
 from fewseg.spectral.bins import Image
 
 SMALLEST, LARGEST = 640, 2048  # pixels along the longer side
+BOXES = 15  # more would hide the image
 
 
 def _index(labels: Any) -> Any:
@@ -44,7 +45,7 @@ def overlay(image: Image, labels: np.ndarray, boxes: list[dict[str, Any]], index
     grey, plane = (array.repeat(zoom, 0).repeat(zoom, 1) for array in (np.nan_to_num(grey), _index(plane)))
     picture = Picture.fromarray(pictures.overlay(grey, plane, opacity=0.25))
     draw = ImageDraw.Draw(picture)
-    for box in boxes:
+    for box in sorted(boxes, key=lambda box: -box["pixels"])[:BOXES]:
         corners = [box[end][axis] * zoom / step for end in ("start", "stop") for axis in shown[::-1]]
         draw.rectangle(corners, outline=colour(box["cluster"]))
     return np.asarray(picture)

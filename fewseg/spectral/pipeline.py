@@ -77,7 +77,7 @@ class Result:
         return np.pad((pixels[chosen] - centre) @ matrix.T, [(0, 0), (0, 2 - len(matrix))]), labels[chosen]
 
     def overlay(self, index: int | None = None) -> np.ndarray:
-        """An RGB picture with clusters and boxes: of a volume, slice `index` of its shortest axis, or the middle one."""
+        """An RGB picture with clusters and boxes; of a volume, a slice (the middle one) along its shortest axis."""
         from fewseg.spectral.pictures import overlay
 
         return overlay(self.image, self.labels, self.boxes, index)

@@ -9,7 +9,7 @@ from fewseg.spectral.field import Field, at, unit
 from fewseg.spectral.noise import steps
 
 EDGE = 2.0  # a border is an edge if it is this many times as steep as the classes are within
-SHADING = 0.2  # of the image's range: classes further apart than this need no edge between them
+SHADING = 0.08  # of the image's range: classes further apart than this need no edge between them
 STREAKS = 0.04  # of the image's range: classes nearer than this need a clearer one
 
 
@@ -25,12 +25,10 @@ def _edges(field: Field, means: np.ndarray) -> np.ndarray:
     result = np.full((count, count), np.inf)
     for a, b in combinations(range(count), 2):
         direction = unit(means[b] - means[a])
-        across = np.hstack(
-            [direction @ rises[:, (first == a) & (second == b)], -direction @ rises[:, (first == b) & (second == a)]]
-        )
+        across = direction @ rises[:, ((first == a) & (second == b)) | ((first == b) & (second == a))]
         usual = [np.sqrt(np.mean((direction @ within[label]) ** 2)) for label in (a, b) if within[label].shape[1] > 5]
         if across.size >= 20 and usual:
-            result[a, b] = np.median(across) / (min(usual) + 1e-6)
+            result[a, b] = np.median(np.abs(across)) / (min(usual) + 1e-6)
     return result
 
 
@@ -65,7 +63,7 @@ def _rim(field: Field) -> int | None:
             line, offset = means[b] - means[a], means[label] - means[a]
             share = offset @ line / (line @ line + 1e-12)
             if 0 < share < 1 and np.linalg.norm(offset - share * line) < 1 + 0.15 * np.linalg.norm(line):
-                return label
+                return int(label)
     return None
 
 

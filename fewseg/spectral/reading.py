@@ -80,7 +80,7 @@ def _entry(path: Path, variable: str | None, limit: int | None) -> Entry:
         raise FewsegError(f"{path}: {unknown('variable', name, found)}")
     if name is None and len(images) != 1:
         listed = ", ".join(f"{key} {entry.shape}" for key, entry in images.items())
-        advice = f"Name one, as in {path.name}:{min(images)}." if images else "Save the image as a plain array."
+        advice = f"Name one with --variable, or as {path.name}:NAME." if images else "Save the image as a plain array."
         raise FewsegError(f"{path} holds {listed or 'no array of numbers'}. Which variable is meant? {advice}")
     entry = found[name] if name is not None else next(iter(images.values()))
     if entry.linked and limit:

@@ -44,7 +44,7 @@ def materials(field: Field, projection: bool, wanted: int | None) -> np.ndarray:
         miss = u - max(u @ precision @ v / (v @ precision @ v), 0) * v
         return np.sqrt(miss @ precision @ miss)
 
-    apart = np.array([[off_ray(a, b) if a != b else 0 for a in material] for b in material])
+    apart = np.array([[off_ray(a, b) if a != b else 0 for a in range(field.count)] for b in range(field.count)])
 
     def cost(first: int, second: int) -> float:
         """The worst pair decides, so that a broad class does not chain two materials together."""
@@ -56,7 +56,7 @@ def materials(field: Field, projection: bool, wanted: int | None) -> np.ndarray:
         return 1e6 + gap @ gap / (1 / sizes[a].sum() + 1 / sizes[b].sum())
 
     while len(set(material)) > (wanted or 1):
-        least, first, second = min((cost(*two), *two) for two in combinations(set(material), 2))
+        least, first, second = min((cost(*two), *two) for two in combinations(set(material.tolist()), 2))
         if least > PARALLEL and not wanted:
             break
         material[material == second] = first
