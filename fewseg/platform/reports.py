@@ -2,13 +2,17 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
 from fewseg.files import csv_text
 from fewseg.platform.leaderboard import FEWEST_PATIENTS, Row, boards
 
+Grid = list[list[str]]
+
+_METRICS = {"dice": ("Dice", 100), "hd95": ("HD95", 1)}
+_CLASSES_ABREAST = 4
 _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -39,7 +43,7 @@ def legend(board: Sequence[Row]) -> str:
     return " ".join(parts + ([first["basis"]] if first["basis"] else []))
 
 
-def cells(board: Sequence[Row]) -> list[list[str]]:
+def cells(board: Sequence[Row]) -> Grid:
     """The summary of a board: a header, then a line for each row."""
     lines = [["Dice", "Gain", "HD95", "Seeds", "Time"]]
     for row in board:
@@ -51,14 +55,21 @@ def cells(board: Sequence[Row]) -> list[list[str]]:
     return _named(board, lines)
 
 
-def class_cells(board: Sequence[Row]) -> list[list[str]]:
-    """The same for each class's Dice and HD95."""
-    names = {value: about["name"] for row in board for value, about in row["classes"].items()}
-    lines = [[f"{name} {metric}" for name in names.values() for metric in ("Dice", "HD95")]]
+def class_cells(board: Sequence[Row], metrics: Sequence[str] = ("dice", "hd95"), part: slice = slice(None)) -> Grid:
+    """The same for the scores of each class, or of a `part` of the classes."""
+    columns = [(value, name, metric) for value, name in _classes(board)[part] for metric in metrics]
+    lines = [[f"{name} {_METRICS[metric][0]}" for _, name, metric in columns]]
     for row in board:
-        scores = [row["classes"].get(value, {}) for value in names]
-        lines.append([cell for one in scores for cell in (_number(one.get("dice"), 100), _number(one.get("hd95"), 1))])
+        lines.append([_number(row["classes"].get(v, {}).get(metric), _METRICS[metric][1]) for v, _, metric in columns])
     return _named(board, lines)
+
+
+def grids(board: Sequence[Row]) -> Iterator[Grid]:
+    """All of a board, in tables that are narrow enough for a page."""
+    yield cells(board)
+    for metric in _METRICS:
+        for start in range(0, len(_classes(board)), _CLASSES_ABREAST):
+            yield class_cells(board, [metric], slice(start, start + _CLASSES_ABREAST))
 
 
 def csv(table: Sequence[Row]) -> str:
@@ -80,7 +91,7 @@ def markdown(table: Sequence[Row]) -> str:
     parts = []
     for board in boards(table):
         parts.append(f"## {text(title(board))}")
-        for header, *lines in (cells(board), class_cells(board)):
+        for header, *lines in grids(board):
             grid = header, ["---"] * len(header), *lines
             parts.append("\n".join(f"| {' | '.join(map(text, line))} |" for line in grid))
         parts.append(text(legend(board)))
@@ -96,7 +107,7 @@ def latex(table: Sequence[Row]) -> str:
     parts = []
     for board in boards(table):
         parts += [r"\begin{table}", r"\centering\small", rf"\caption{{{text(f'{title(board)}. {legend(board)}')}}}"]
-        for grid in (cells(board), class_cells(board)):
+        for grid in grids(board):
             header, *lines = (" & ".join(map(text, line)) + r" \\" for line in grid)
             parts += [rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", r"\hline", header, r"\hline", *lines, r"\hline"]
             parts.append(r"\end{tabular}\par\medskip")
@@ -156,13 +167,17 @@ def save(folder: Path, stem: str, contents: dict[str, bytes]) -> list[Path]:
     return [folder / f"{name}{suffix}" for suffix in contents]
 
 
+def _classes(board: Sequence[Row]) -> list[tuple[str, str]]:
+    return list({value: about["name"] for row in board for value, about in row["classes"].items()}.items())
+
+
 def _number(value: float | None, scale: int, spread: float | None = None) -> str:
     if value is None:
         return "-"
     return f"{scale * value:.2f}" + ("" if spread is None else f" ± {scale * spread:.2f}")
 
 
-def _named(board: Sequence[Row], lines: list[list[str]]) -> list[list[str]]:
+def _named(board: Sequence[Row], lines: Grid) -> Grid:
     """`lines` behind the columns that say which row is which."""
     keys = ["labelled", "variant"] + ["network"] * (len({row["network"] for row in board}) > 1)
     names = [["Labelled", "Method", "Network"][: len(keys)], *([str(row[key]) for key in keys] for row in board)]

@@ -1,7 +1,10 @@
 """A search as plain data: the document that its MLflow run keeps. Reading it needs neither Ray nor Optuna."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
+
+import yaml
 
 from fewseg.errors import FewsegError
 from fewseg.platform import results, store
@@ -31,3 +34,9 @@ def get_study(run_id: str) -> dict[str, Any]:
         if trial["state"] == "RUNNING" and record["status"] != "RUNNING":
             trial["state"] = "INTERRUPTED"
     return {"run_id": run_id, "status": record["status"], **study}
+
+
+def best_file(best: Mapping[str, Any]) -> bytes:
+    """A study's `best` as a file for `train --config`."""
+    header = f"# Trial {best['number']}, run {best['run_id']}: validation Dice {best['dice']:.4f}\n"
+    return (header + yaml.safe_dump(json.loads(json.dumps(best["settings"], default=str)))).encode()

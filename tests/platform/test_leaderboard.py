@@ -133,7 +133,7 @@ def test_names_stay_text_in_every_format(runs):
     assert len(lines) == 2 and not any(cell.startswith("=") for line in (header, *lines) for cell in line)
     bare = re.sub(r"\\.", "", reports.markdown(table))
     assert not re.search(r"[<\[$]|://", bare)
-    assert [line.count("|") for line in bare.splitlines() if line.startswith("|")] == [8] * 4 + [7] * 4
+    assert [line.count("|") for line in bare.splitlines() if line.startswith("|")] == [8] * 4 + [5] * 8
     latex = reports.latex(table)
     assert r"\textbackslash{}input\{x\} 5\% \& \$" in latex and r"\nonsense" not in latex
     assert Image.open(io.BytesIO(reports.plot(table))).format == "PNG"

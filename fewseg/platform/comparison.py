@@ -1,0 +1,127 @@
+"""`compare`: train several methods on the same labels, and say what each gains over the supervised baseline."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+from fewseg.console import say, warn
+from fewseg.errors import FewsegError
+from fewseg.platform import jobs, leaderboard, reports, results, store, tracking
+from fewseg.platform.agenda import Agenda, Job, can_go_on, checked_data, destination, stated, stoppable
+from fewseg.platform.room import check_counts, room_for
+from fewseg.platform.variants import Listed, expand, listed
+from fewseg.trainers.spec import JobSpec
+
+STEM = "comparison"
+
+
+def compare(
+    data: str | Path,
+    *,
+    methods: Listed = None,
+    networks: Listed = None,
+    labelled: Listed = None,
+    seeds: int = 3,
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
+    out: str | Path | None = None,
+    address: str | None = None,
+    detach: bool = False,
+) -> dict[str, Any]:
+    """Train `methods` x `networks` x `labelled` counts x `seeds`, with `supervised` beside them, reusing finished runs.
+
+    A method may carry settings of its own, as "pict[method.pseudo_loss=ce]". Returns `run_id`, `rows` (see
+    `leaderboard.rows`), the counts `trained` and `reused`, the runs that `failed`, and the `files` written to `out`.
+    """
+    check_counts(seeds=seeds, parallel=parallel)
+    address = destination(data, address, detach, out)
+    shared = stated(config, settings, preset=preset, steps=steps, seed=seed, workers=workers)
+    grid = {"methods": listed(methods), "networks": listed(networks), "labelled": listed(labelled)}
+    wanted = expand(data, shared, **grid, seeds=seeds)
+    if address:
+        arguments = {"data": wanted[0][1].source, **grid, "seeds": seeds, "settings": shared, "parallel": parallel}
+        result = jobs.submit("compare", arguments, address=address, detach=detach)
+    else:
+        result = _carry_out(wanted, parallel, {**grid, "seeds": seeds, **shared})
+    if "rows" not in result:
+        return result
+    folder = Path(out).expanduser() if out else store.run_folder(result["run_id"])
+    files = reports.save(folder, STEM, reports.documents(result["rows"]))
+    return result | {"files": [str(path) for path in files]}
+
+
+def _carry_out(wanted: Sequence[tuple[str, JobSpec]], parallel: int | None, asked: Mapping[str, Any]) -> dict[str, Any]:
+    with stoppable() as stop:
+        grid = _Grid(wanted)
+        reused, first = len(grid.labels), wanted[0][1]
+        data = PurePath(first.source).name
+        with (
+            room_for(grid.waiting[0].spec if grid.waiting else first, len(grid.waiting), parallel) as room,
+            tracking.start("compare", f"{data} comparison", params=asked, tags={"data": data}) as run,
+        ):
+            jobs.accept(run_id=run.id)
+            say(f"Comparison {run.id}: {len(grid.waiting)} to train, {reused} finished already.")
+            room.work_off(grid, run.id, stop)
+            if not grid.labels:
+                raise FewsegError(f"Every training failed. The first: {grid.failures[0]['error']}")
+            rows = leaderboard.rows(map(results.get_run, grid.labels), results.scores, grid.labels)
+            result = {"rows": rows, "trained": len(grid.labels) - reused, "reused": reused, "failed": grid.failures}
+            run.log_json(f"{STEM}.json", result)
+            for path in reports.save(run.folder, STEM, reports.documents(rows)):
+                run.log_file(path)
+    return {"run_id": run.id, **result}
+
+
+class _Grid(Agenda):
+    def __init__(self, wanted: Sequence[tuple[str, JobSpec]]) -> None:
+        self.labels: dict[str, str] = {}
+        """The variant of each finished run."""
+        self.failures: list[dict[str, Any]] = []
+        self.waiting: list[Job] = []
+        known: dict[str, list[results.Record]] = {}
+        for record in results.list_runs(kind="train"):
+            known.setdefault(record["key"], []).append(record)
+        specs = {spec.data.model_dump_json(): spec for _, spec in wanted}
+        datasets = {settings: checked_data(spec) for settings, spec in specs.items()}
+        networks = len({spec.network.name for _, spec in wanted}) > 1
+        seen = set()
+        for label, spec in wanted:
+            dataset = datasets[spec.data.model_dump_json()]
+            key = tracking.run_key(spec.model_dump(mode="json"), dataset.fingerprint)
+            if key in seen:
+                continue
+            seen.add(key)
+            # A name in the registry, or a folder, may stand for other weights by now.
+            earlier = (
+                []
+                if spec.network.start_from and not spec.network.start_from.startswith("runs:/")
+                else known.get(key, [])
+            )
+            if finished := [record["id"] for record in earlier if record["status"] == "FINISHED"]:
+                self.labels[finished[0]] = label
+                continue
+            stopped = next((record["id"] for record in earlier if can_go_on(record, spec)), None)
+            name = (
+                f"{label}{f' {spec.network.name}' * networks}, {dataset.labelled_patients} labelled, seed {spec.seed}"
+            )
+            self.waiting.append(Job(len(self.waiting) + 1, spec, name, {"variant": label}, stopped))
+        self._count = len(self.waiting)
+
+    def next_job(self) -> Job | None:
+        return self.waiting.pop(0) if self.waiting else None
+
+    def started(self, job: Job, run_id: str) -> None:
+        say(f"Training {job.number} of {self._count}: {job.name}.")
+
+    def finished(self, job: Job, run_id: str, dice: float | None) -> None:
+        self.labels[run_id] = job.tags["variant"]
+        say(f"Finished {job.name}: validation Dice {dice or 0:.3f}.")
+
+    def failed(self, job: Job, message: str) -> None:
+        self.failures.append({"name": job.name, "error": message})
+        warn(f"{job.name} failed. {message}")
