@@ -148,6 +148,7 @@ def _embedded(cpus: int, dashboard: bool) -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes Ray use 127.0.0.1, on Linux too
+        "RAY_worker_niceness": "0",  # Ray's 15 lets any other busy program starve the training
         "NCCL_SOCKET_IFNAME": "lo",
         "PYTHONUSERBASE": site.getuserbase(),
     }

@@ -27,7 +27,7 @@ from fewseg.trainers.spec import JobSpec
 
 # Failures in a row with no new checkpoint between them. A run that advances may lose any number of nodes.
 MOST_FRUITLESS_TRIES = 4
-COLLECT_SECONDS = 0.25
+COLLECT_SECONDS = 0.5
 WAITING_NOTE_SECONDS = 120
 
 
@@ -114,7 +114,9 @@ def _in_background(trainer: TorchTrainer) -> Future:
 
 class _Trainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
-        """Ray's cleaner waits in vain for a dashboard where there is none, and there the cluster ends with us."""
+        """Without two helpers that cost a process each: we have no Ray datasets, and the cleaner needs a dashboard."""
+        spare = ["DatasetsCallback"]
+        if os.environ.get(cluster.EMBEDDED) == "bare":  # such a cluster ends with us, which cleans up too
+            spare.append("PlacementGroupCleanerCallback")
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        bare = os.environ.get(cluster.EMBEDDED) == "bare"
-        return [c for c in callbacks if not (bare and type(c).__name__ == "PlacementGroupCleanerCallback")]
+        return [callback for callback in callbacks if type(callback).__name__ not in spare]

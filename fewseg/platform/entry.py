@@ -13,6 +13,7 @@ from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import jobs, store
 from fewseg.platform.environment import redacted, variables
+from fewseg.platform.signals import Interrupted
 
 
 def choose_store(theirs: Mapping[str, Any]) -> dict[str, str]:
@@ -61,7 +62,7 @@ def main(command: str) -> None:
                 path.write_bytes(bytes.fromhex(file["content"]))
             result = getattr(fewseg, command)(**request["arguments"])
     except (FewsegError, OSError) as error:
-        say(f"Error: {redacted(error)}")
+        say(str(error) if isinstance(error, Interrupted) else f"Error: {redacted(error)}")
         jobs.note("error", redacted(error))
         sys.exit(2)
     jobs.note("result", result)

@@ -64,8 +64,8 @@ def submit(
         notes: dict[str, Any] = {}
         try:
             for kind, value in _follow(client, job_id):
-                notes[kind] = value
-                if kind == "accepted":
+                news, notes[kind] = kind not in notes, value
+                if kind == "accepted" and news:
                     say(f"Job {job_id} is running, and needs this machine no longer.")
                     if detach:
                         return {"job_id": job_id, **value}
@@ -90,7 +90,7 @@ def destination(address: str | None, detach: bool) -> str | None:
 
 
 def accept(**facts: Any) -> None:
-    """Tell the submitter, if there is one, that the checks are passed."""
+    """Tell the submitter, if there is one, that the checks are passed. Only the first call counts."""
     note("accepted", facts)
 
 

@@ -76,16 +76,13 @@ def run_training(
         try:
             with run:
                 run.log_json("spec.json", settings)
-                if not parent:
-                    jobs.accept(run_id=run.id)
+                jobs.accept(run_id=run.id)
                 result = _carry_out(run, runnable, recorder, resources)
         except (FewsegError, KeyboardInterrupt):
             if not (recorder.has_started or parent or in_job()):
                 run.discard()
             raise
-    if stop.made and parent:  # too late for this run, but not for its siblings
-        raise Interrupted(f"Stopped after run {run.id} had finished.")
-    return result
+    return _unless_stopped(result, stop.made and bool(parent))
 
 
 def resume(run: str, *, workers: int | None = None, address: str | None = None, detach: bool = False) -> dict[str, Any]:
@@ -93,6 +90,13 @@ def resume(run: str, *, workers: int | None = None, address: str | None = None, 
     run_id = models.run_id_of(run)
     if address := jobs.destination(address, detach):
         return _at_home(jobs.submit("resume", {"run": run_id, "workers": workers}, address=address, detach=detach))
+    return continue_training(run_id, workers=workers)
+
+
+def continue_training(
+    run_id: str, *, workers: int | None = None, reporter: Reporter | None = None, resources: Resources | None = None
+) -> dict[str, Any]:
+    """As `run_training`, for a run that has begun. Of a finished one, it returns the result."""
     record = results.get_run(run_id)
     if record["kind"] != "train":
         raise FewsegError(f"Run {run_id} is not a training. To go on with a search or comparison, repeat its command.")
@@ -106,13 +110,21 @@ def resume(run: str, *, workers: int | None = None, address: str | None = None, 
     if settings is None:
         raise FewsegError(f"Run {run_id} ended before it had saved its settings. Start a new one with `fewseg train`.")
     spec = validated(JobSpec, settings | ({} if workers is None else {"workers": workers}))
-    with stop_requests() as stop, _placed(spec, None) as resources:
+    with stop_requests() as stop, _placed(spec, resources) as resources:
         runnable = _with_local_weights(spec)
         with tracking.reopen(run_id) as reopened:
             results.artifact(run_id, CHECKPOINT, fresh=record["tags"].get("host") != results.host())
             jobs.accept(run_id=run_id)
-            recorder = Recorder(reopened, spec, stop, Reporter(), logged=_last_logged_step(reopened))
-            return _carry_out(reopened, runnable, recorder, resources)
+            recorder = Recorder(reopened, spec, stop, reporter or Reporter(), logged=_last_logged_step(reopened))
+            result = _carry_out(reopened, runnable, recorder, resources)
+    return _unless_stopped(result, stop.made and bool(record["parent"]))
+
+
+def _unless_stopped(result: dict[str, Any], stop: bool) -> dict[str, Any]:
+    """A request to stop that came too late for a child run still holds for its siblings."""
+    if stop:
+        raise Interrupted(f"Stopped after run {result['run_id']} had finished.")
+    return result
 
 
 @contextmanager

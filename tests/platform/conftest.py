@@ -84,6 +84,10 @@ class Service:
 
         until(answers, url)
 
+    def await_line(self, text):
+        until(lambda: self.process.poll() is not None or text in self.log.read_text(), repr(text))
+        assert self.process.poll() is None, self.log.read_text()
+
     def kill(self):
         kill_all([self.process])
         self.process.wait()
@@ -158,14 +162,13 @@ class Team:
         user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
         if user:
             shutil.chown(data, "nobody")
-        initdb = program("initdb"), "--no-sync", "-A", "trust", "-U", "mlflow", data
+        initdb = program("initdb"), "--no-sync", "-A", "trust", "--no-locale", "-E", "UTF8", "-U", "mlflow", data
         subprocess.run(initdb, check=True, capture_output=True, cwd=data, **user)
         options = "-D", data, "-h", "127.0.0.1", "-p", port, "-k", data, "-F"
         server = self.start("postgres", program("postgres"), *options, **user)
         self.stack.callback(lambda: server.process.send_signal(signal.SIGQUIT) or server.process.wait(30))
         self.database = f"postgresql+psycopg2://mlflow@127.0.0.1:{port}/postgres"
-        ready = program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "mlflow"
-        until(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
+        server.await_line("ready to accept connections")
 
     def start_mlflow(self):
         options = "--backend-store-uri", self.database, "--artifacts-destination", "s3://artifacts", "--workers", 1
@@ -181,6 +184,7 @@ class Team:
         env = self.s3 | self.token | {"HOME": str(home), "FEWSEG_HOME": str(home / "fewseg"), "OMP_NUM_THREADS": "1"}
         env |= {"RAY_TMPDIR": str(self.folder), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         env |= {"PYTHONUNBUFFERED": "1", "RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+        env |= {"RAY_worker_niceness": "0"}  # or a busy machine starves them
         if self.nodes > 1:
             return self.start(home.name, sys.executable, "-c", JOIN, self.gcs, env=env)
         ports = {"port": self.gcs, "dashboard-port": self.address, "dashboard-agent-listen-port": f":{free_port()}"}
@@ -200,9 +204,7 @@ def team(minio):
         team = Team(folder, minio, stack)
         team.start_postgres()
         team.start_mlflow()
-        head = team.start_node()
-        until(lambda: head.process.poll() is not None or "runtime started" in head.log.read_text(), "Ray")
-        assert head.process.poll() is None, head.log.read_text()
+        team.start_node().await_line("runtime started")
         team.second = team.start_node()
         team.mlflow.await_answer(f"{team.tracking}/health")
         yield team
