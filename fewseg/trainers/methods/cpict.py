@@ -11,6 +11,7 @@ from fewseg.trainers.sampler import Batch
 
 class Cpict(Cps):
     Options = MixingOptions
+    uses_teacher = True
 
     def __init__(self, options: MixingOptions, kit: Kit) -> None:
         super().__init__(options, kit)

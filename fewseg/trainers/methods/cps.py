@@ -12,6 +12,7 @@ from fewseg.trainers.sampler import Batch
 
 class Cps(Rival):
     cross_loss: ClassVar[LossKind] = "ce"
+    uses_teacher = False
 
     def __init__(self, options: MethodSettings, kit: Kit) -> None:
         super().__init__(options, kit)

@@ -32,6 +32,7 @@ def _drop_channels(x: Tensor) -> Tensor:
 
 class UniMatch(FeatureMethod):
     Options = UniMatchOptions
+    uses_teacher = False
 
     @classmethod
     def recipe(cls, preset: str) -> dict[str, Any]:

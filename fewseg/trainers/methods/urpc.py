@@ -31,6 +31,8 @@ _PERTURBATIONS = _jitter, _drop_peaks, _drop_out  # At 1/2, 1/4 and 1/8 of the f
 
 
 class Urpc(FeatureMethod):
+    uses_teacher = False
+
     def __init__(self, options: MethodSettings, kit: Kit) -> None:
         super().__init__(options, kit)
         frame, widths = kit.frame, self.student.widths[1:-1][: len(_PERTURBATIONS)]
@@ -41,11 +43,16 @@ class Urpc(FeatureMethod):
             )
         self.heads = nn.ModuleList(conv(frame.dims, width, frame.classes, 3) for width in widths)
 
-    def pyramid(self, images: Tensor) -> list[Tensor]:
-        """Every head's logits at full size."""
+    def pyramid(self, *batches: Tensor) -> list[Tensor]:
+        """Every head's logits at full size, for all `batches` in one pass."""
+        images, sizes = torch.cat(batches), [len(batch) for batch in batches]
         finest, *coarser = reversed(self.student.decode(self.student.encode(images)))
-        extra = (head(perturb(x)) for head, perturb, x in zip(self.heads, _PERTURBATIONS, coarser, strict=False))
-        return [self.student.head(finest), *(functional.interpolate(x, images.shape[2:]) for x in extra)]
+        pyramid = [self.student.head(finest)]
+        for head, perturb, x in zip(self.heads, _PERTURBATIONS, coarser, strict=False):
+            # A batch at a time, as workers share out each batch and not their concatenation.
+            logits = head(torch.cat([perturb(part) for part in x.split(sizes)]))
+            pyramid.append(functional.interpolate(logits, images.shape[2:]))
+        return pyramid
 
     def supervised(self, batch: Batch) -> Losses:
         return self.fit(self.pyramid(batch.labelled), batch.labels)
@@ -54,7 +61,7 @@ class Urpc(FeatureMethod):
         return {"supervised": torch.stack([segmentation_loss(x[: len(labels)], labels) for x in pyramid]).mean()}
 
     def losses(self, batch: Batch) -> Losses:
-        pyramid = self.pyramid(torch.cat([batch.labelled, batch.unlabelled]))
+        pyramid = self.pyramid(batch.labelled, batch.unlabelled)
         log_p = torch.stack([x[len(batch.labelled) :].float().log_softmax(1) for x in pyramid])
         p = log_p.exp()
         mean = p.mean(0)
