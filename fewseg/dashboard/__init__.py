@@ -1,0 +1,1 @@
+"""The Streamlit pages. They draw; every number comes from the functions that the command line uses."""

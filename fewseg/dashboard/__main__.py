@@ -1,0 +1,53 @@
+"""The dashboard's server, as `fewseg ui` starts it: `python -m fewseg.dashboard HOST PORT MLFLOW_URL`."""
+
+import sys
+from functools import partial
+
+import streamlit as st
+from starlette.datastructures import MutableHeaders
+from starlette.middleware import Middleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from streamlit import net_util
+
+from fewseg.dashboard import app, parts, style, viewer
+from fewseg.platform import servers, uploads
+
+CONFIG = {
+    "browser.gatherUsageStats": False,
+    "client.disableDataExport": True,  # Streamlit's own CSV would leave a name that is a formula as it is
+    "client.showErrorDetails": "none",
+    "client.showErrorLinks": False,
+    "client.toolbarMode": "minimal",
+    "global.developmentMode": False,
+    "server.baseUrlPath": "",
+    "server.disconnectedSessionTTL": 120,
+    "server.enableCORS": True,
+    "server.enableXsrfProtection": True,
+    "server.fileWatcherType": "none",
+    "server.headless": True,
+    "server.maxUploadSize": uploads.MAX_MB,
+}
+
+
+def confined(inner: ASGIApp, scope: Scope, receive: Receive, send: Send) -> object:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            MutableHeaders(scope=message).append("Content-Security-Policy", servers.CONTENT_POLICY)
+        await send(message)
+
+    return inner(scope, receive, sending)
+
+
+def serve(host: str, port: int, mlflow: str) -> None:
+    servers.exit_with_parent()
+    parts.MLFLOW = mlflow
+    # Streamlit would ask a web service for this machine's address on meeting an unknown origin. It has no switch.
+    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    names = list(dict.fromkeys([servers.LOOPBACK, "localhost", host]))
+    where = {"server.address": host, "server.port": port, "server.allowedHosts": names}
+    policy = Middleware(lambda inner: partial(confined, inner))  # type: ignore[arg-type]
+    st.App(app.main, routes=[viewer.ROUTE], middleware=[policy]).run(config=CONFIG | style.THEME | where)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -1,0 +1,152 @@
+"""What the pages share. Streamlit's own text elements read Markdown, so users' names go through these instead."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import streamlit as st
+from markupsafe import Markup
+
+from fewseg.errors import FewsegError
+from fewseg.platform import overview, results
+from fewseg.platform.results import Record
+
+T = TypeVar("T")
+
+REFRESH_SECONDS = 5
+MLFLOW: str | None = None
+"""The address of the MLflow UI, set by the server."""
+
+
+def html(template: str, *values: object) -> None:
+    """`values` are escaped, unless they are Markup."""
+    st.html(str(Markup(template).format(*values)))
+
+
+def joined(pieces: Iterable[Markup]) -> Markup:
+    return Markup("").join(pieces)
+
+
+def heading(text: str, note: str = "", level: int = 2) -> None:
+    html('<h{0} class="heading">{1}</h{0}><p class="note">{2}</p>', level, text, note)
+
+
+def note(text: str) -> None:
+    html('<p class="note">{}</p>', text)
+
+
+def notice(text: object) -> None:
+    html('<div class="notice" role="alert">{}</div>', text)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Show a fault that the user can mend in the place where it happened."""
+    try:
+        yield
+    except (FewsegError, OSError) as error:
+        notice(error)
+    except MemoryError:
+        notice("This machine has too little free memory for that. Close other programs, or use a smaller image.")
+
+
+def nothing_yet(title: str, advice: str, *commands: str) -> None:
+    heading(title, advice)
+    st.code("\n".join(commands), None)
+
+
+def swatch(colour: str, name: object) -> Markup:
+    return Markup('<span><span class="swatch" style="background:{}"></span>{}</span>').format(colour, name)
+
+
+def legend(entries: Iterable[Markup]) -> None:
+    html('<div class="legend">{}</div>', joined(entries))
+
+
+def figures(values: Mapping[str, object]) -> None:
+    one = Markup('<div><span class="note">{}</span><b>{}</b></div>')
+    html('<div class="figures">{}</div>', joined(one.format(*pair) for pair in values.items()))
+
+
+def mlflow_link(record: Record, text: object = "Open") -> Markup:
+    return Markup('<a href="{}" target="_blank">{}</a>').format(results.link(record, MLFLOW), text)
+
+
+def table(
+    name: str,
+    lines: Sequence[Sequence[object]],
+    *,
+    text: Collection[int] = (0,),
+    best: Collection[int] = (),
+    height: int = 420,
+) -> None:
+    """A header and rows. The columns `text` are set to the left, the rows `best` in bold; both count from 0."""
+
+    def row(tag: str, cells: Sequence[object], kind: str = "") -> Markup:
+        cell = Markup(f'<{tag} class="{{}}">{{}}</{tag}>')
+        filled = (cell.format("text" * (i in text), "-" if one is None else one) for i, one in enumerate(cells))
+        return Markup('<tr class="{}">{}</tr>').format(kind, joined(filled))
+
+    body = joined(row("td", cells, "best" * (number in best)) for number, cells in enumerate(lines[1:]))
+    whole = Markup('<table aria-label="{}"><thead>{}</thead>{}</table>').format(name, row("th", lines[0]), body)
+    html('<div class="sheet" tabindex="0" style="max-height:{}px">{}</div>', height, whole)
+
+
+def number(value: float | None, scale: int = 1, digits: int = 2) -> str | None:
+    return None if value is None else f"{scale * value:.{digits}f}"
+
+
+def setting(value: Any) -> str | None:
+    return None if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def choice(label: str, options: Sequence[str], **more: Any) -> str:
+    """A row of buttons of which one is always pressed. The options must be our own words."""
+    more = {"default": options[0], "label_visibility": "collapsed", "key": label} | more
+    return st.segmented_control(label, options, required=True, **more) or options[0]
+
+
+def download(label: str, name: str, contents: bytes | Callable[[], bytes | str], **more: Any) -> None:
+    icon = ":material/download:"
+    st.download_button(label, contents, name, "application/octet-stream", on_click="ignore", icon=icon, **more)
+
+
+def kept(name: str, key: object, make: Callable[[], T], doing: str) -> T:
+    """`make()`, kept for this visitor alone until `key` changes. Streamlit's caches are shared by all visitors."""
+    if name not in st.session_state or st.session_state[name][0] != key:
+        st.session_state.pop(name, None)
+        with st.spinner(doing, show_time=True):
+            st.session_state[name] = key, make()
+    return st.session_state[name][1]
+
+
+@st.cache_resource(ttl=REFRESH_SECONDS - 1, show_spinner=False)
+def _stored() -> list[Record]:
+    return results.list_runs()
+
+
+def runs(kind: str) -> list[Record]:
+    return [record for record in _stored() if record["kind"] == kind]
+
+
+def states(records: Iterable[Record]) -> tuple[tuple[str, str, str | None], ...]:
+    return tuple((record["id"], record["status"], record["cohort"]) for record in records)
+
+
+@st.fragment(run_every=REFRESH_SECONDS)
+@explained()
+def watch(kind: str, shown: tuple) -> None:
+    """Draw the page again once the runs of `kind` are no longer in the `states` that it shows."""
+    if states(runs(kind)) != shown:
+        st.rerun()
+
+
+def pick_data(records: Sequence[Record]) -> list[Record]:
+    """The runs of one data set and split. The choice holds from page to page."""
+    groups = overview.cohorts(records)
+    names = overview.cohort_names(groups)
+    return groups[st.selectbox("Data set", groups, format_func=names.get, key="cohort", persist_state="session")]
+
+
+def run_name(record: Record) -> str:
+    return f"{record['method']}, {record['labelled']} labelled, seed {record['seed']} ({record['id'][:6]})"

@@ -1,0 +1,153 @@
+"""Side-by-side slices. The browser asks for each picture itself, so paging through a scan runs no Streamlit script."""
+
+import io
+import secrets
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import streamlit as st
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from fewseg.dashboard import charts, style
+from fewseg.imaging.geometry import Grid
+from fewseg.imaging.viewing import Slices, meshes
+
+# Only its visitor knows a token, and only that visitor's session keeps its slices alive.
+_SHOWN: WeakValueDictionary[str, Slices] = WeakValueDictionary()
+_LARGEST = 1200
+
+_HTML = """
+<div class="panels" tabindex="0" aria-label="Slices"></div>
+<label><output></output><input type="range" min="1" aria-label="Slice"></label>
+"""
+_CSS = f"""
+.panels {{ display: grid; gap: 6px; padding: 8px; border-radius: 6px; background: {style.DARK}; outline: none; }}
+figure {{ margin: 0; min-width: 0; color: #e8ecf1; font-size: .92rem; }}
+figcaption {{ display: flex; gap: .6em; justify-content: space-between; margin: 0 auto 5px; white-space: nowrap; }}
+figcaption b {{ overflow: hidden; text-overflow: ellipsis; font-weight: 600; }}
+figcaption span {{ color: #aab4c0; }}
+.frame {{ position: relative; margin: auto; background: #000; }}
+.frame img {{ display: block; width: 100%; height: 100%; }}
+.frame i {{ position: absolute; font: 600 12px sans-serif; color: #fff; text-shadow: 0 0 3px #000, 0 0 2px #000; }}
+.top, .bottom {{ left: 50%; translate: -50%; }}  .left, .right {{ top: 50%; translate: 0 -50%; }}
+.top {{ top: 3px; }}  .bottom {{ bottom: 3px; }}  .left {{ left: 5px; }}  .right {{ right: 5px; }}
+label {{ display: flex; gap: 1rem; align-items: center; margin-top: .5rem; }}
+output {{ min-width: 7.5em; font-size: .92rem; font-variant-numeric: tabular-nums; }}
+input {{ flex: 1; accent-color: {style.ACCENT}; }}
+"""
+_JS = """
+const places = new Map();  // the slice at which each scan and plane was left
+
+export default function ({ data, parentElement: root }) {
+  const [panels, slider, counter] = [".panels", "input", "output"].map((name) => root.querySelector(name));
+  const make = (tag, className, ...children) => {
+    const element = Object.assign(document.createElement(tag), { className });
+    element.append(...children);
+    return element;
+  };
+  const across = data.captions.length > 4 ? 3 : data.captions.length;
+  const width = `min(100%, ${data.aspect * (data.captions.length > 4 ? 32 : 52)}vh)`;
+  const figures = data.captions.map(([title, remark]) => {
+    const marks = Object.entries(data.marks).map(([edge, letter]) => make("i", edge, letter));
+    const frame = make("div", "frame", new Image(), ...marks);
+    const caption = make("figcaption", "", make("b", "", title), make("span", "", remark));
+    Object.assign(frame.style, { width, aspectRatio: data.aspect });
+    Object.assign(caption, { title }).style.width = `max(${width}, min(100%, 14em))`;
+    return make("figure", "", caption, frame);
+  });
+  slider.max = data.count;
+  slider.value = places.get(data.place) ?? data.start + 1;
+  slider.disabled = data.count < 2;
+  root.token = data.token;
+
+  let busy = false;
+  async function show() {
+    if (busy) return;  // slices passed in the meantime are skipped
+    busy = true;
+    const wanted = slider.value;
+    const room = (panels.clientWidth || 1000) / across;
+    const side = Math.round(devicePixelRatio * Math.min(room / Math.min(data.aspect, 1), 700));
+    const images = data.captions.map(([alt], panel) =>
+      Object.assign(new Image(), { alt, src: `slices/${data.token}/${panel}/${wanted - 1}/${side}` }));
+    const loaded = await Promise.all(images.map((image) => image.decode())).then(() => true, () => false);
+    busy = false;
+    if (root.token !== data.token) return;
+    if (loaded) {  // all at once, so that no two panels ever show different slices
+      figures.forEach((figure, panel) => figure.querySelector("img").replaceWith(images[panel]));
+      panels.style.gridTemplateColumns = `repeat(${across}, 1fr)`;
+      if (!figures[0].isConnected) panels.replaceChildren(...figures);
+    }
+    counter.textContent = loaded ? `Slice ${wanted} of ${data.count}` : "Reload the page";
+    if (slider.value !== wanted) show();
+  }
+  const move = (steps, event) => {
+    if (!steps || data.count < 2) return;
+    event.preventDefault();
+    slider.value = +slider.value + steps;
+    slider.oninput();
+  };
+  let turned = 0;  // a touchpad sends many small turns
+  slider.oninput = () => { places.set(data.place, slider.value); show(); };
+  panels.onkeydown = (event) => move({ ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1 }[event.key], event);
+  panels.onwheel = (event) => {
+    if (event.ctrlKey || data.count < 2 || !event.target.closest(".frame")) return;
+    event.preventDefault();
+    turned += event.deltaY;
+    if (Math.abs(turned) >= 40) { move(-Math.sign(turned), event); turned = 0; }
+  };
+  show();
+}
+"""
+
+
+def _picture(request: Request) -> Response:
+    token, panel, index, side = (request.path_params[key] for key in ("token", "panel", "index", "side"))
+    slices = _SHOWN.get(token)
+    if slices is None or panel >= len(slices.panels) or index >= slices.count:
+        return Response(status_code=404)
+    file = io.BytesIO()
+    slices.picture(panel, index, min(side, _LARGEST)).save(file, "JPEG", quality=95, subsampling=0)
+    return Response(file.getvalue(), media_type="image/jpeg", headers={"Cache-Control": "no-store"})
+
+
+ROUTE = Route("/slices/{token}/{panel:int}/{index:int}/{side:int}", _picture)
+
+
+def show_slices(slices: Slices, captions: Sequence[tuple[str, str]], place: str, start: int) -> None:
+    """A panel for each caption. It opens on slice `start` unless the visitor has been to `place` before."""
+    token = secrets.token_urlsafe(24)
+    _SHOWN[token] = st.session_state["shown"] = slices
+    about = {"count": slices.count, "aspect": slices.aspect, "marks": slices.marks}
+    data = about | {"token": token, "captions": captions, "place": place, "start": start}
+    st.components.v2.component("slices", html=_HTML, css=_CSS, js=_JS)(key="slices", data=data)
+
+
+def show_surfaces(maps: Sequence[tuple[str, object]], grid: Grid, names: Sequence[str]) -> None:
+    """A scene for each titled label map, all on one scale and seen from the front."""
+    with st.spinner("Building the surfaces"):
+        built = [meshes(labels, grid, len(names)) for _, labels in maps]  # type: ignore[arg-type]
+    points = [vertices for scene in built for vertices, _ in scene.values()]
+    ends = [(min(p[:, i].min() for p in points), max(p[:, i].max() for p in points)) for i in range(3) if points]
+    longest = max((high - low for low, high in ends), default=1)
+    scene: dict = {"bgcolor": style.DARK, "aspectmode": "manual", "aspectratio": {}, "dragmode": "turntable"}
+    scene["camera"] = {"eye": {"x": 0, "y": -1.75, "z": 0.55}}
+    for axis, (low, high) in zip("xyz", ends, strict=False):
+        scene[f"{axis}axis"] = {"visible": False, "range": [float(low), float(high)]}
+        scene["aspectratio"][axis] = float((high - low) / longest)
+    traces, layout, titles, share = [], {}, [], 1 / len(maps)
+    light = {"lighting": {"ambient": 0.55, "diffuse": 0.7, "specular": 0.15}, "hoverinfo": "name"}
+    for number, ((title, _), found) in enumerate(zip(maps, built, strict=True)):
+        key = f"scene{number + 1 if number else ''}"
+        layout[key] = scene | {"domain": {"x": [number * share, min(1, (number + 1) * share)], "y": [0, 1]}}
+        title = charts.text(title if found else f"{title}: nothing found")
+        titles.append({"text": title, "x": (number + 0.5) * share, "y": 1, "xanchor": "center", "showarrow": False})
+        for index, (vertices, faces) in found.items():
+            shape = dict(zip("xyzijk", [*vertices.T, *faces.T], strict=True))
+            look = {"name": charts.text(names[index]), "color": style.class_colour(index)}
+            traces.append({"type": "mesh3d", "scene": key, **shape, **look, **light})
+    titles = [title | {"xref": "paper", "yref": "paper", "font": {"color": "#e8ecf1"}} for title in titles]
+    hidden = {"visible": False}
+    colours = {"paper_bgcolor": style.DARK, "plot_bgcolor": style.DARK, "xaxis": hidden, "yaxis": hidden}
+    charts.show("surfaces", traces, "", "", 390, annotations=titles, **colours, **layout)

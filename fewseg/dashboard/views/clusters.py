@@ -1,0 +1,199 @@
+"""The tabs of the Spectral page: a result, the bins, seed regions, and the comparison of methods."""
+
+import math
+from typing import Any
+
+import numpy as np
+import streamlit as st
+
+from fewseg import spectral
+from fewseg.dashboard import charts, parts, style
+from fewseg.files import csv_text
+from fewseg.platform import spectral_views as views
+from fewseg.platform.uploads import SpectralInput
+from fewseg.spectral.pictures import colour
+from fewseg.spectral.pipeline import Result
+from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, SpectralSettings
+
+BINS_A_PAGE = 8
+
+
+def show(source: SpectralInput, settings: SpectralSettings, identity: str) -> None:
+    """`identity` changes when the image does."""
+    shape, count = source.bins.shape, len(source.bins.values)
+    title = "Simulated phantom" if source.synthetic else source.names[0]
+    more = f" and {len(source.names) - 1} more" * (len(source.names) > 1)
+    parts.heading(title + more, f"{count} bin{'s' * (count > 1)} of {' x '.join(map(str, shape))} pixels")
+    index = 0
+    if len(shape) == 3 and min(shape) > 1:
+        index = st.sidebar.slider("Slice", 1, min(shape), min(shape) // 2 + 1) - 1
+    regions: list[views.Region] = parts.kept("seeds", identity, list, "")
+    tabs = {
+        "Result": lambda: _result(source, settings, identity, regions, index),
+        "Bins": lambda: _bins(source, settings, index),
+        "Seeds": lambda: _seeds(source, regions, index),
+        "Compare methods": lambda: _comparison(source, settings, identity),
+    }
+    for tab, draw in zip(st.tabs(list(tabs), key="spectral", on_change="rerun"), tabs.values(), strict=True):
+        if tab.open:
+            with tab, parts.explained():
+                draw()
+
+
+def _colour(cluster: int) -> str:
+    return style.rgb(colour(cluster)) if cluster > 0 else "#8b95a1"  # cluster 0 is left grey in the overlay
+
+
+def _result(source: SpectralInput, settings: SpectralSettings, identity: str, regions: list, index: int) -> None:
+    seeds = spectral.seed_mask(source.bins.shape, regions) if regions else None
+
+    def run() -> Result:
+        return spectral.run(source.bins, settings, truth=source.truth, seeds=seeds)
+
+    result = parts.kept("clustering", (identity, settings, list(regions)), run, "Clustering")
+    scores = {name.replace("_", "-").capitalize(): f"{value:.3f}" for name, value in (result.scores or {}).items()}
+    with st.container(horizontal=True, vertical_alignment="center"):
+        parts.figures({"Clusters": len(result.table), "Objects": len(result.boxes), **dict(reversed(scores.items()))})
+        parts.download("Labels", "labels.npy", lambda: views.npy(result.labels), type="primary")
+        parts.download("All files", "spectral.zip", lambda: views.archive(result, source, seeds))
+    picture, scatter, spectra = st.columns([4, 3, 3])
+    with picture:
+        overlay = result.overlay(index)
+        charts.show("overlay", [], "", "", 260, **_bare(charts.backdrop(overlay, overlay.shape)))
+    with scatter:
+        _scatter(result)
+    with spectra:
+        _spectra(result)
+    lines: list[list[object]] = [["Cluster", "Likely material", "Nearest spectra, with misfit", "Pixels", "Confidence"]]
+    for row in result.table:
+        matches = ", ".join(f"{match['material']} {match['misfit']:.1%}" for match in row["matches"]) or None
+        name = parts.swatch(_colour(row["cluster"]), row["cluster"])
+        size = f"{row['pixels']:,} ({row['share']:.1%})"
+        lines.append([name, row["material"], matches, size, parts.number(row["confidence"], digits=3)])
+    parts.table("Clusters", lines, text=(0, 1, 2))
+    hints = [] if settings.edges else ["Give the bin edges to name the materials."]
+    hints += [f"Guided by {len(regions)} seed regions; seeds.npy is in “All files”."] if regions else []
+    inputs = ", on the inputs in “All files”" if source.synthetic else ""
+    parts.note(" ".join([*result.notes, *hints, f"This command repeats the result{inputs}:"]))
+    st.code(views.command(result, source, seeds), None, wrap_lines=True)
+
+
+def _bare(layout: dict[str, Any]) -> dict[str, Any]:
+    return layout | {axis: layout[axis] | {"visible": False} for axis in ("xaxis", "yaxis")}
+
+
+def _scatter(result: Result) -> None:
+    points, labels = result.scatter(3000)
+    look = {"marker": {"size": 3, "opacity": 0.6}, "hoverinfo": "name"}
+    traces = [
+        charts.dots(f"cluster {cluster}", *points[labels == cluster].T, _colour(cluster), **look)
+        for cluster in np.unique(labels).tolist()
+    ]
+    charts.show("scatter", traces, "First component", "Second component", 260, showlegend=False)
+
+
+def _spectra(result: Result) -> None:
+    edges = result.settings.edges
+    x = np.convolve(edges, [0.5, 0.5], "valid") if edges else np.arange(1, result.model.bins + 1)
+    look = {"mode": "lines" if len(x) > 20 else "lines+markers"}
+    traces = [
+        charts.line(f"cluster {row['cluster']}", x, row["spectrum"], _colour(row["cluster"]), **look)
+        for row in result.table
+    ]
+    axis = {} if edges or len(x) > 12 else {"dtick": 1}
+    charts.show("spectra", traces, "Energy (keV)" if edges else "Bin", "Attenuation", 260, showlegend=False, xaxis=axis)
+
+
+def _bins(source: SpectralInput, settings: SpectralSettings, index: int) -> None:
+    planes = views.planes(source.bins, index)
+    starts = {s: f"{s + 1} to {min(s + BINS_A_PAGE, len(planes))}" for s in range(0, len(planes), BINS_A_PAGE)}
+    start = st.selectbox("Bins shown", starts, format_func=starts.get, width=160) if len(starts) > 1 else 0
+    shown = range(start, min(start + BINS_A_PAGE, len(planes)))
+    across = 4 if len(shown) > 6 or len(shown) == 4 else 3
+    edges = settings.edges if len(settings.edges or ()) == len(planes) + 1 else None
+    for place, number in enumerate(shown):
+        if place % across == 0:
+            columns = st.columns(across)
+        with columns[place % across]:
+            about = [f"{edges[number]:g} to {edges[number + 1]:g} keV"] if edges else []
+            about += [source.names[number]] if len(source.names) == len(planes) > 1 else []
+            parts.html('<b>Bin {}</b> <span class="note">{}</span>', number + 1, ", ".join(about))
+            st.image(views.grey(planes[number]), width="stretch", output_format="PNG")
+            centres, counts = views.histogram(planes[number])
+            bars = {"type": "bar", "x": centres, "y": counts, "marker": {"color": style.ACCENT, "line": {"width": 0}}}
+            charts.show(f"bin {number}", [bars], "", "", 80, bargap=0, yaxis={"type": "log", "visible": False})
+    parts.note("Attenuation, each bin in a window of its own; the histograms count pixels on a logarithmic scale.")
+
+
+def _seeds(source: SpectralInput, regions: list, index: int) -> None:
+    plane = views.planes(source.bins, index).mean(0)
+    drawn, controls = st.columns([3, 1])
+    with controls:
+        parts.note("Choose a number for a material, then drag a box inside it. Mark two or more, the background too.")
+        number = st.number_input("Material", 1, MAX_CLUSTERS)
+        with st.container(horizontal=True):
+            st.button("Undo", on_click=lambda: regions and regions.pop(), disabled=not regions)
+            st.button("Clear", on_click=regions.clear, disabled=not regions)
+        marked = sorted({region[0] for region in regions})
+        parts.legend(parts.swatch(_colour(mark), f"Material {mark}") for mark in marked)
+    boxes = [
+        {"type": "rect", "y0": top, "x0": left, "y1": bottom, "x1": right, "line": {"color": _colour(mark), "width": 2}}
+        for mark, (top, left), (bottom, right) in views.regions_on(regions, source.bins.shape, index)
+    ]
+    # Plotly lets a box be dragged only where it has something to select.
+    corners = charts.dots("", [0, plane.shape[1]], [0, plane.shape[0]], "rgba(0,0,0,0)", hoverinfo="none")
+    attempt = st.session_state.setdefault("seed attempt", 0)
+    with drawn:
+        layout = charts.backdrop(views.grey(plane), plane.shape)
+        event = charts.show(f"seeds {attempt}", [corners], "", "", 480, dragmode="select", shapes=boxes, **layout)
+    for box in event["selection"]["box"]:
+        start, stop = ([pick(box[axis]) for axis in "yx"] for pick in (min, max))
+        region = views.region(number, map(math.floor, start), map(math.ceil, stop), source.bins.shape, index)
+        regions += [region] if region else []
+        st.session_state["seed attempt"] += 1  # a new chart, with nothing selected
+        st.rerun()
+
+
+def _comparison(source: SpectralInput, settings: SpectralSettings, identity: str) -> None:
+    if source.truth is None:
+        parts.note("Methods are compared against a mask. Upload one on the left, under “Air scan, mask, layout”.")
+    else:
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            choices = {
+                "methods": st.multiselect("Methods", METHODS, placeholder="All"),
+                "reductions": st.multiselect("Reductions", REDUCTIONS, ["pca", "none"], placeholder="All"),
+                "energies": st.multiselect("Energies", ENERGIES, ["me"], placeholder="All"),
+            }
+            wanted = st.button("Compare", type="primary")
+        shared = settings.model_dump(exclude_defaults=True, exclude={"method", "reduce", "energy", "edges"})
+        key = identity, shared, choices
+        if wanted or st.session_state.get("comparison", [None])[0] == key:
+            found = parts.kept(
+                "comparison", key, lambda: spectral.compare(source.bins, source.truth, **choices, **shared), "Comparing"
+            )
+            _ranked("Comparison", found["rows"])
+    if stored := [record for record in parts.runs("spectral") if record["status"] == "FINISHED"]:
+        parts.heading("Stored comparisons", "From the command line, each on its own image.", 3)
+        record = st.selectbox("Run", stored, format_func=lambda one: f"{one['name']} ({one['id'][:6]})", width=320)
+        _ranked("Stored comparison", views.stored_rows(record))
+
+
+def _ranked(name: str, rows: list[dict[str, Any]]) -> None:
+    best: dict[str, float] = {}
+    for row in rows:
+        if row["v_measure"] is not None:
+            best.setdefault(row["method"], row["v_measure"])
+    drawn, listed = st.columns([2, 3])
+    with drawn:
+        trace = charts.bars(list(best), list(best.values()), style.ACCENT, ".3f")
+        axis, height = {"range": [0, 1.14]}, 80 + 27 * len(best)
+        charts.show(name, [trace], "Best V-measure", "", height, yaxis=charts.RANKED, xaxis=axis)
+    with listed:
+        lines: list[list[object]] = [["Method", "Reduction", "Energy", "Clusters", "V-measure"]]
+        for row in rows:
+            score = parts.number(row["v_measure"], digits=3)
+            lines.append([row["method"], row["reduce"], row["energy"], row.get("clusters"), score])
+        parts.table(name, lines, text=(0, 1, 2), best=[0], height=330)
+        parts.download("CSV", "comparison.csv", csv_text(rows).encode(), key=f"{name} csv")
+    for error in dict.fromkeys(row["error"] for row in rows if row.get("error")):
+        parts.note(error)

@@ -1,0 +1,116 @@
+"""Compare: the leaderboard of one data set, and what lies behind its rows."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import streamlit as st
+from markupsafe import Markup
+
+from fewseg.dashboard import charts, parts, style
+from fewseg.dashboard.views import details
+from fewseg.platform import leaderboard, overview, reports
+from fewseg.platform.leaderboard import Row
+from fewseg.platform.results import Record
+
+ROWS_A_PAGE = 12
+
+
+def page() -> None:
+    every = parts.runs("train")
+    if not any(record["cohort"] for record in every):
+        parts.nothing_yet(
+            "No trainings yet",
+            "Run one of these, and its results will appear here as it trains.",
+            "fewseg demo",
+            "fewseg compare DATA --methods supervised,pict",
+        )
+        return parts.watch("train", parts.states(every))
+    with st.sidebar:
+        records = _pick_runs(parts.pick_data(every))
+        rows = _pick_rows(_ranking(parts.states(records), records))
+    if running := [record["id"] for record in every if record["status"] == "RUNNING"]:
+        _running(running)
+    if rows:
+        details.show(_leaderboard(rows, records), rows, records)
+    else:
+        parts.heading("Nothing to rank yet", "No finished training is among the runs chosen.")
+        details.run_list(records)
+    return parts.watch("train", parts.states(every))
+
+
+@st.cache_resource(max_entries=8, show_spinner=False)
+def _ranking(states: tuple, _records: Sequence[Record]) -> list[Row]:
+    return overview.ranking(_records)
+
+
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _in_full(key: list, _rows: Sequence[Row], _records: Sequence[Record]) -> list[Row]:
+    return overview.in_full(_rows, _records)
+
+
+def _pick_runs(records: list[Record]) -> list[Record]:
+    trained = [record for record in records if "trial" not in record["tags"]]
+    if trained and len(trained) < len(records) and not st.toggle("Include the trials of searches"):
+        records = trained
+    names = {record["id"]: parts.run_name(record) for record in records}
+    chosen = st.multiselect("Runs", names, format_func=names.get, placeholder="All", key=f"runs {records[0]['cohort']}")
+    return [record for record in records if not chosen or record["id"] in chosen]
+
+
+def _pick_rows(table: list[Row]) -> list[Row]:
+    """Filtered after ranking, so that a row keeps its gain when its baseline is hidden."""
+    boards = {board[0]["split"].capitalize(): board for board in leaderboard.boards(table)}
+    if not boards:
+        return []
+    splits = sorted(boards)
+    rows = boards[st.radio("Scored on", splits, horizontal=True) if len(splits) > 1 else splits[0]]
+    methods = st.multiselect("Methods", sorted({row["method"] for row in rows}), placeholder="All")
+    counts = st.multiselect("Labelled patients", sorted({row["labelled"] for row in rows}), placeholder="All")
+    return [r for r in rows if (not methods or r["method"] in methods) and (not counts or r["labelled"] in counts)]
+
+
+def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
+    """Draw one page of `rows`, and return it in full."""
+    start = 0
+    if len(rows) > ROWS_A_PAGE:
+        starts = {s: f"{s + 1} to {min(s + ROWS_A_PAGE, len(rows))}" for s in range(0, len(rows), ROWS_A_PAGE)}
+        start = st.sidebar.selectbox(f"Rows, of {len(rows)}", starts, format_func=starts.get)
+    wanted = rows[start : start + ROWS_A_PAGE]
+    shown = _in_full([(row["runs"], row["baseline"], row["variant"]) for row in wanted], wanted, records)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        parts.heading(reports.title(shown))
+        parts.download(
+            "CSV", "leaderboard.csv", lambda: reports.csv(overview.in_full(rows, records)).encode("utf-8-sig")
+        )
+        parts.download("LaTeX", "leaderboard.tex", lambda: reports.latex(overview.in_full(rows, records)))
+    by_id = {record["id"]: record for record in records}
+    links = [
+        Markup(" ").join(parts.mlflow_link(by_id[run], by_id[run]["seed"]) for run in row["runs"]) for row in shown
+    ]
+    lines = [[*cells, link] for cells, link in zip(reports.cells(shown), ["MLflow, by seed", *links], strict=True)]
+    top = {row["labelled"]: row["runs"] for row in reversed(rows)}
+    best = [number for number, row in enumerate(shown) if top[row["labelled"]] == row["runs"] and len(rows) > 1]
+    parts.table("Leaderboard", lines, text=range(lines[0].index("Dice")), best=best, height=460)
+    parts.note(reports.legend(shown))
+    return shown
+
+
+@st.fragment(run_every=parts.REFRESH_SECONDS)
+@parts.explained()
+def _running(ids: list[str]) -> None:
+    lines: list[list[object]] = [["Run", "Step", "Left", "Validation Dice"]]
+    traces = []
+    for number, record in enumerate(record for record in parts.runs("train") if record["id"] in ids):
+        colour = style.SERIES[number % len(style.SERIES)]
+        step, left = overview.progress(record)
+        bar = Markup('<progress value="{0}" max="{1}"></progress>{0} of {1}').format(step, record["steps"] or "?")
+        name = parts.swatch(colour, parts.mlflow_link(record, record["name"]))
+        dice = parts.number(record["metrics"].get("validation/dice"), 100)
+        lines.append([name, bar, "scoring" if left == 0 else left and timedelta(seconds=round(left)), dice])
+        traces += details.curves(record["name"], [record["id"]], "validation/dice", "step", colour)
+    parts.heading("Running now", level=3)
+    listed, drawn = st.columns([3, 2])
+    with listed:
+        parts.table("Running now", lines, height=150)
+    with drawn:
+        charts.show("running", traces, "", "Dice (%)", 150, showlegend=False)

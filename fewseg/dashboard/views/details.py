@@ -1,0 +1,143 @@
+"""The tabs under the leaderboard."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from fewseg.dashboard import charts, parts, style
+from fewseg.platform import overview, reports, results
+from fewseg.platform.leaderboard import Row
+from fewseg.platform.results import Record
+
+_STATES = {"FINISHED": "finished", "RUNNING": "running", "KILLED": "stopped", "FAILED": "failed"}
+
+
+def show(shown: list[Row], rows: list[Row], records: list[Record]) -> None:
+    """`shown` is the page of `rows` that the leaderboard holds."""
+    charted, by_id = _pick_charted(shown), {record["id"]: record for record in records}
+    firsts = [by_id[row["runs"][0]] for row in charted.values()]
+    tabs = {
+        "Learning curves": lambda: _learning(charted, firsts),
+        "Label count": lambda: _label_count(rows),
+        "Classes": lambda: _classes(shown),
+        "Cases": lambda: _cases(charted),
+        "Settings": lambda: _settings(list(charted), firsts),
+        "Runs": lambda: run_list(records),
+    }
+    for tab, draw in zip(st.tabs(list(tabs), key="details", on_change="rerun"), tabs.values(), strict=True):
+        if tab.open:
+            with tab:
+                draw()
+
+
+def _recipe(row: Row, rows: Sequence[Row]) -> str:
+    return row["variant"] + f", {row['network']}" * any(other["network"] != row["network"] for other in rows)
+
+
+def _pick_charted(shown: list[Row]) -> dict[str, Row]:
+    """At most as many as there are colours that everyone can tell apart."""
+    named: dict[str, Row] = {}
+    for row in shown:
+        name = f"{_recipe(row, shown)}, {row['labelled']} labelled"
+        named[f"{name} ({row['runs'][0][:6]})" if name in named else name] = row
+    most = len(style.SERIES)
+    if len(named) <= most:
+        return named
+    chosen = st.sidebar.multiselect("Rows to chart", named, max_selections=most, placeholder=f"The first {most}")
+    return {name: named[name] for name in chosen or list(named)[:most]}
+
+
+def curves(name: str, run_ids: Sequence[str], metric: str, along: str, colour: str) -> list[charts.Trace]:
+    """A line for each seed, under one entry of the legend."""
+    traces = []
+    for number, run_id in enumerate(run_ids):
+        points = overview.curve(run_id, metric)
+        x, y = [p[along] for p in points], [p["value"] * (100 if "validation/dice" in metric else 1) for p in points]
+        look = {"mode": "lines" if len(points) > 3 else "lines+markers", "line.width": 2 if len(run_ids) == 1 else 1.4}
+        traces.append(charts.line(name, x, y, colour, legendgroup=name, showlegend=number == 0, **look))
+    return traces
+
+
+def _learning(charted: dict[str, Row], firsts: list[Record]) -> None:
+    names = {"validation/dice": "Validation Dice (%)"}
+    for value, about in next(iter(charted.values()))["classes"].items():
+        names[f"validation/dice/{value}"] = f"Validation Dice, {about['name']} (%)"
+    for key in sorted({key for record in firsts for key in record["metrics"] if key.startswith("loss/")}):
+        names[key] = f"Loss, {key.removeprefix('loss/')}"
+    names["images_per_second"] = "Images a second"
+    controls, drawn = st.columns([1, 4])
+    metric = controls.selectbox("Curve", names, format_func=names.get)
+    along = controls.radio("Against", ["Step", "Wall time"])
+    traces = []
+    for (name, row), colour in zip(charted.items(), style.SERIES, strict=False):
+        traces += curves(name, row["runs"], metric, "step" if along == "Step" else "seconds", colour)
+    with controls:
+        parts.note("A line for each seed.")
+    with drawn:
+        charts.show("learning", traces, "Step" if along == "Step" else "Wall time (s)", names[metric], showlegend=True)
+
+
+def _label_count(rows: list[Row]) -> None:
+    """The best row of each method at each label count."""
+    series: dict[str, dict[int, Row]] = defaultdict(dict)
+    for row in rows:
+        series[row["method"]].setdefault(row["labelled"], row)
+    traces = []
+    for number, (method, points) in enumerate(series.items()):
+        rounds, place = divmod(number, len(style.SERIES))
+        spread = {"array": [100 * (row["dice_spread"] or 0) for row in points.values()], "thickness": 1, "width": 3}
+        look = {"error_y": spread, "marker.size": 9, "line.dash": "dot" if rounds else "solid"}
+        dice = [100 * row["dice"] for row in points.values()]
+        variants = [charts.text(_recipe(row, rows)) for row in points.values()]
+        traces.append(charts.line(method, list(points), dice, style.SERIES[place], hovertext=variants, **look))
+    counts = sorted({row["labelled"] for row in rows})
+    axis = {"type": "log", "tickvals": counts}
+    title = f"{rows[0]['split'].capitalize()} Dice (%)"
+    charts.show("label count", traces, "Labelled patients", title, 310, xaxis=axis, showlegend=True)
+    more = " Train with other values of --labelled to draw a curve." if len(counts) == 1 else ""
+    parts.note(f"Each method's best row at each count; bars are the standard deviation over seeds.{more}")
+
+
+def _classes(shown: list[Row]) -> None:
+    lines = reports.class_cells(shown)
+    parts.table("Classes", lines, text=range(len(lines[0]) - 2 * len(shown[0]["classes"])))
+
+
+def _cases(charted: dict[str, Row]) -> None:
+    traces = []
+    for (name, row), colour in zip(charted.items(), style.SERIES, strict=False):
+        dice = overview.row_case_dice(row)
+        box = {"type": "box", "name": charts.text(name), "x": [100 * value for value in dice.values()]}
+        box |= {"text": list(map(charts.text, dice)), "hovertemplate": "%{text}: %{x:.1f}<extra></extra>"}
+        look = {"boxpoints": "all", "jitter": 0.5, "pointpos": 0, "hoveron": "points", "line": {"width": 1.2}}
+        traces.append(box | look | {"marker": {"color": colour, "size": 5}})
+    height = min(110 + 60 * len(traces), 400)
+    charts.show("cases", traces, "Dice of each case (%)", "", height, yaxis=charts.RANKED, showlegend=False)
+    parts.note("A point for each case, averaged over classes and seeds; point at one for its name.")
+
+
+def _settings(names: list[str], firsts: list[Record]) -> None:
+    if differing := overview.differing_settings(firsts):
+        lines = [["Setting", *names], *([key, *map(parts.setting, values)] for key, values in differing.items())]
+        parts.table("Settings that differ", lines, text=range(len(names) + 1))
+    else:
+        parts.note("No setting differs between these rows.")
+
+
+def run_list(records: Sequence[Record]) -> None:
+    lines = [
+        {
+            "Run": record["name"],
+            "Labelled": record["labelled"],
+            "State": _STATES.get(record["status"], record["status"]),
+            "Started": datetime.fromtimestamp(record["started"], UTC).astimezone().strftime("%Y-%m-%d %H:%M"),
+            "Id": record["id"],
+            "MLflow": results.link(record, parts.MLFLOW),
+            "Remarks": record["error"] or record["tags"].get("warnings", ""),
+        }
+        for record in records
+    ]
+    link = st.column_config.LinkColumn(display_text="Open")
+    st.dataframe(lines, column_config={"MLflow": link}, hide_index=True)

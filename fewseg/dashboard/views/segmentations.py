@@ -1,0 +1,234 @@
+"""Segmentations: a held-out case or an uploaded scan, under its truth and several models' predictions."""
+
+import threading
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import streamlit as st
+from markupsafe import Markup
+
+from fewseg.dashboard import parts, style, viewer
+from fewseg.imaging import viewing
+from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.dataset import read_case
+from fewseg.imaging.geometry import Scan
+from fewseg.imaging.metrics import score_case, summarise
+from fewseg.imaging.surfaces import volumes
+from fewseg.platform import models, overview, uploads
+from fewseg.platform.results import Record
+
+if TYPE_CHECKING:
+    from fewseg.trainers.model import Model
+
+MOST_MODELS = 4
+_ONE_AT_A_TIME = threading.Lock()  # visitors share the models, and the memory
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The scan on show, and what has been computed on it. It lasts until the visitor turns to another."""
+
+    name: str
+    scan: Scan
+    truth: np.ndarray | None
+    classes: ClassTable
+
+    @cached_property
+    def _known(self) -> dict[tuple[str, str], Any]:
+        return {}
+
+    def keep_only(self, run_ids: list[str]) -> None:
+        for key in [key for key in self._known if key[0] not in run_ids]:
+            del self._known[key]
+
+    def segmented(self, run_id: str, kind: str = "labels") -> np.ndarray:
+        """A model's "labels" or "uncertainty"."""
+        if (run_id, kind) not in self._known:
+            from fewseg.trainers.runtime import explain_out_of_memory
+
+            model = _model(run_id)
+            enhanced = model.job["scoring"]["enhanced"]  # as it was scored
+            with st.spinner("Segmenting", show_time=True), _ONE_AT_A_TIME, explain_out_of_memory("Crop the scan."):
+                result = model.segment(self.scan, tta=enhanced, clean=enhanced, uncertainty=kind == "uncertainty")
+                self._known[run_id, "labels"], self._known[run_id, kind] = result.labels, getattr(result, kind)
+        return self._known[run_id, kind]
+
+    def report(self, run_id: str) -> dict[str, Any]:
+        assert self.truth is not None
+        if (run_id, "report") not in self._known:
+            score = score_case(self.segmented(run_id), self.truth, self.scan.grid.spacing, len(self.classes))
+            self._known[run_id, "report"] = summarise([(self.name, "", score)], self.classes)
+        return self._known[run_id, "report"]
+
+
+@st.cache_resource(max_entries=2 * MOST_MODELS, show_spinner="Loading the model")
+def _model(run_id: str) -> "Model":
+    return models.load_model(run_id)
+
+
+def page() -> None:
+    every = parts.runs("train")
+    finished = [record for record in every if record["status"] == "FINISHED" and record["cohort"]]
+    if not finished:
+        advice = "Once a training has finished, its predictions can be seen here, and it can segment your scans."
+        parts.nothing_yet("No models yet", advice, "fewseg demo", "fewseg train DATA")
+        return parts.watch("train", parts.states(every))
+    with st.sidebar:
+        own = parts.choice("Scan", ["Held-out case", "Your scan"], width="stretch") == "Your scan"
+        chosen = _pick_models(parts.pick_data(finished))
+    if not chosen:
+        return parts.heading("Choose a model", "Its predictions are shown beside the image.")
+    first = next(iter(chosen.values()))
+    subject = _uploaded(chosen) if own else _held_out(first)
+    return _show(subject, {title: record["id"] for title, record in chosen.items()}) if subject else None
+
+
+def _pick_models(records: list[Record]) -> dict[str, Record]:
+    """By their titles. At first: the best model that has a baseline, and that baseline."""
+    by_id = {record["id"]: record for record in records}
+    rows = sorted(overview.ranking(records), key=lambda row: (not row["baseline"], -row["dice"]))
+    usual = [rows[0]["runs"][0], *(rows[0]["baseline"] or [])[:1]] if rows else [records[0]["id"]]
+    names = {run_id: parts.run_name(record) for run_id, record in by_id.items()}
+    key = f"models {records[0]['cohort']}"
+    ids = st.multiselect("Models", names, usual, format_func=names.get, max_selections=MOST_MODELS, key=key, wrap=True)
+    chosen = [by_id[run_id] for run_id in ids]
+    for form in ("{method}", "{method}, {labelled} labelled", "{method}, seed {seed}", "{method} ({id:.6})"):
+        if len(titled := {form.format(**record): record for record in chosen}) == len(chosen):
+            break
+    return titled
+
+
+def _held_out(record: Record) -> Subject | None:
+    splits = [split for split in ("validation", "test") if f"final/{split}/dice" in record["metrics"]]
+    with st.sidebar:
+        split = st.radio("Cases", splits, format_func=str.capitalize, horizontal=True) if len(splits) > 1 else None
+        dice = overview.case_dice(record["id"], split or "validation")
+        name = st.selectbox("Case, worst first", dice, format_func=lambda case: f"{case} ({100 * dice[case]:.1f})")
+    if name is None:
+        parts.heading("No scored cases", "This run has kept no scores to choose a case by.")
+        return None
+
+    def read() -> Subject:
+        classes = _model(record["id"]).classes
+        return Subject(name, *read_case(overview.case_named(overview.dataset_of(record), name), classes), classes)
+
+    return parts.kept("subject", (record["cohort"], name), read, "Reading the case")
+
+
+def _uploaded(chosen: dict[str, Record]) -> Subject | None:
+    files = st.sidebar.file_uploader("Scan", accept_multiple_files=True, key="scan files")
+    if not files:
+        st.session_state.pop("subject", None)
+        st.session_state.pop("shown", None)
+        parts.heading("Segment your own scan", "Upload it on the left. Only you can see it, and it is not stored.")
+        st.markdown(
+            "- One file (NIfTI, NRRD, MetaImage, DICOM, TIFF, PNG, JPEG, HDF5 or npy), all the files of a DICOM "
+            "series, or a file for each channel.\n"
+            f"- Up to {uploads.MAX_MB} MB, and {uploads.MAX_VOXELS:,} voxels (512 x 512 x 1024) once unpacked."
+        )
+        return None
+    first = next(iter(chosen.values()))
+    model = _model(first["id"])
+
+    def read() -> Subject:
+        name = files[0].name + f" and {len(files) - 1} more" * (len(files) > 1)
+        return Subject(name, uploads.read_upload(files, model.plan.channels), None, model.classes)
+
+    subject = parts.kept("subject", (first["cohort"], [file.file_id for file in files]), read, "Reading the scan")
+    with st.sidebar:
+        title = st.selectbox("Label map of", chosen) if len(chosen) > 1 else next(iter(chosen))
+    run_id = chosen[title]["id"]
+    make = partial(uploads.label_file, files, subject.scan, subject.segmented(run_id), subject.classes)
+    name, contents = parts.kept("label file", (run_id, st.session_state["subject"][0]), make, "Writing the label map")
+    with st.sidebar:
+        parts.download("Label map", name, contents, type="primary", width="stretch")
+    return subject
+
+
+def _show(subject: Subject, runs: dict[str, str]) -> None:
+    grid, truth = subject.scan.grid, subject.truth
+    subject.keep_only(list(runs.values()))
+    unoriented = "" if grid.oriented else "; the file gives no orientation, so no edge is marked"
+    parts.heading(subject.name, f"{str(grid).partition(' from ')[0]}{unoriented}")
+    with st.container(horizontal=True, gap="medium", vertical_alignment="center"):
+        views = ["Axial", "Coronal", "Sagittal", "3D"] if min(grid.shape) > 1 else ["Image"]
+        view = parts.choice("View", views, key=f"view {len(views)}")
+        layers = ["Labels", "Uncertainty"] if truth is None else ["Labels", "Errors", "Uncertainty"]
+        layer = parts.choice("Layer", layers, key=f"layer {len(layers)}", disabled=view == "3D")
+        outline = parts.choice("Style", ["Fill", "Outline"], disabled=view == "3D") == "Outline"
+        zoom = st.toggle("Zoom in", True, disabled=view == "3D")
+    with st.container():
+        if view != "3D" and layer == "Uncertainty":  # it brings the labels with it, in one pass
+            doubts = [subject.segmented(run_id, "uncertainty") for run_id in runs.values()]
+        maps = [("Truth", truth)] * (truth is not None) + [(t, subject.segmented(run)) for t, run in runs.items()]
+        if view == "3D":
+            viewer.show_surfaces(maps, grid, subject.classes.names)
+        else:
+            labels = [values for _, values in maps if values is not None]
+            drawn = doubts if layer == "Uncertainty" else labels[-len(runs) :]
+            panels = [viewing.Panel(), *([] if truth is None else [viewing.Panel(truth)])]
+            panels += [viewing.Panel(values, layer.lower()) for values in drawn]  # type: ignore[arg-type]
+            _slices(subject, runs, panels, labels, "axial" if view == "Image" else view.lower(), outline, zoom)
+    _legend(subject.classes, "Labels" if view == "3D" else layer)
+    if truth is None:
+        _volumes(subject, runs)
+    else:
+        _scores(subject, runs)
+
+
+def _slices(
+    subject: Subject, runs: dict[str, str], panels: list, labels: list, plane: str, outline: bool, zoom: bool
+) -> None:
+    scan, truth, place = subject.scan, subject.truth, f"{subject.name} {subject.scan.grid}"
+    channel = st.sidebar.selectbox("Channel", range(len(scan.array))) if len(scan.array) > 1 else 0
+    image = scan.array[channel]
+    low, high = map(float, viewing.usual_window(image))
+    step = float(f"{((high - low) or 1) / 20:.1g}")
+    form = {"step": step, "format": "%.0f" if step >= 1 else "%.3g"}
+    width = st.sidebar.number_input(
+        "Window", step / 100, value=(high - low) or 1.0, key=f"window {place} {channel}", **form
+    )
+    level = st.sidebar.number_input("Level", value=(low + high) / 2, key=f"level {place} {channel}", **form)
+    window = level - width / 2, level + width / 2
+    focus = viewing.occupied(labels) if zoom else None
+    slices = viewing.Slices(image, scan.grid, plane, panels, window, truth, outline, focus)
+    captions = [("Image", "")] + [("Truth", "")] * (truth is not None)
+    for title, run_id in runs.items():
+        dice = None if truth is None else subject.report(run_id)["mean"]["dice"]
+        captions.append((title, "" if dice is None else f"Dice {100 * dice:.1f}"))
+    viewer.show_slices(slices, captions, f"{place} {plane}", slices.telling(labels[0]))
+
+
+def _legend(classes: ClassTable, layer: str) -> None:
+    entries = [parts.swatch(style.class_colour(index), name) for index, name in enumerate(classes.names) if index]
+    if layer == "Errors":
+        entries.append(Markup('<b style="margin-left:auto">Errors</b>'))
+        entries += [parts.swatch(style.class_colour(index), kind) for kind, index in viewing.ERRORS.items()]
+    if layer == "Uncertainty":
+        colours = ",".join(map(style.rgb, viewing.HEAT))
+        scale = f'<span class="swatch" style="width:7em;background:linear-gradient(90deg,{colours})"></span>'
+        entries.append(Markup(f'<span style="margin-left:auto">sure {scale}unsure</span>'))
+    parts.legend(entries)
+
+
+def _scores(subject: Subject, runs: dict[str, str]) -> None:
+    reports = {title: subject.report(run_id) for title, run_id in runs.items()}
+    unit = next(iter(reports.values()))["unit"]
+    lines: list[list[object]] = [[f"Dice in % / HD95 in {unit}", "Mean", *subject.classes.names[1:]]]
+    for title, report in reports.items():
+        scores = [report["mean"], *report["classes"].values()]
+        lines.append(
+            [title, *(s["hd95"] if s["dice"] is None else f"{100 * s['dice']:.1f} / {s['hd95']:.1f}" for s in scores)]
+        )
+    parts.table("Scores of this case", lines)
+
+
+def _volumes(subject: Subject, runs: dict[str, str]) -> None:
+    grid = subject.scan.grid
+    lines: list[list[object]] = [[f"Volume in {'ml' if grid.spacing else 'voxels'}", *subject.classes.names[1:]]]
+    for title, run_id in runs.items():
+        rows = volumes(subject.segmented(run_id), grid, subject.classes)
+        lines.append([title, *(f"{row['ml']:,.1f}" if grid.spacing else f"{row['voxels']:,}" for row in rows)])
+    parts.table("Volumes", lines)
