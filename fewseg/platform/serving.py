@@ -4,17 +4,18 @@ from typing import Any
 
 import mlflow.models
 import mlflow.pyfunc
-import numpy as np
 
 
 class Segmenter(mlflow.pyfunc.PythonModel):
+    # MLflow enforces a type hint on `model_input` as a schema, and without this nags for one.
+    _skip_type_hint_validation = True
+
     def load_context(self, context: Any) -> None:
         from fewseg import load_model
 
         self.model = load_model(context.artifacts["model"])
 
-    # MLflow enforces most hints for `model_input` as a schema, and warns if there is none; this one it leaves alone.
-    def predict(self, context: Any, model_input: np.ndarray, params: dict[str, Any] | None = None) -> Any:
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         from fewseg.platform.answering import answer
 
         return answer(self.model, model_input)
