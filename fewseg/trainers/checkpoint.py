@@ -4,7 +4,7 @@ Schedules, random numbers and the resident window are functions of the seed and 
 """
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -37,18 +37,14 @@ def save_checkpoint(path: Path, step: Step, progress: Progress, fingerprint: str
     groups = {
         "method": step.method.state_dict(),
         "best": progress.best_weights,
-        "optimiser": {
-            f"{index}.{key}": value
-            for index, parameter in enumerate(step.parameters)
-            for key, value in step.optimiser.state[parameter].items()
-        },
+        "optimiser": step.optimiser.state(),
         "drafts": {
             str(case): torch.frombuffer(bytearray(labels), dtype=torch.uint8)
             for case, labels in (pool.drafts if pool else {}).items()
         },
     }
     tensors = {f"{group}/{key}": value for group, members in groups.items() for key, value in members.items()}
-    numbers = {key: value for key, value in asdict(progress).items() if key != "best_weights"}
+    numbers = {key: value for key, value in vars(progress).items() if key != "best_weights"}
     record = {"format": FORMAT, "fingerprint": fingerprint, "steps": step.spec.steps, "progress": numbers}
     with atomic(path) as draft:
         draft.write_bytes(save(storable(tensors), {"fewseg": json.dumps(record)}))
@@ -72,12 +68,8 @@ def load_checkpoint(path: Path, step: Step, fingerprint: str) -> Progress:
         raise FewsegError(f"This run began with steps={record['steps']}; another length would make its schedules jump.")
 
     step.method.load_state_dict(groups["method"])
-    for name, value in groups["optimiser"].items():
-        index, key = name.split(".")
-        parameter = step.parameters[int(index)]
-        # Fused optimisers walk memory in order, so their state needs the parameter's layout.
-        state = value.to(parameter.device) if key == "step" else torch.empty_like(parameter).copy_(value)
-        step.optimiser.state[parameter][key] = state
+    for name, tensor in step.optimiser.state().items():
+        tensor.copy_(groups["optimiser"][name])
     if step.sampler.unlabelled:
         step.sampler.unlabelled.use_drafts(
             {int(case): part.numpy().tobytes() for case, part in groups["drafts"].items()}

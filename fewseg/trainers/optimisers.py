@@ -1,10 +1,12 @@
-"""Optimisers that read their rate from a device tensor, as a CUDA graph requires."""
+"""The optimiser. It reads its rate from a device tensor, as a CUDA graph requires."""
 
 from typing import Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from fewseg.settings import Settings
 
@@ -15,7 +17,7 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 class OptimiserSettings(Settings):
     name: Literal["adamw", "sgd", "muon"] = "muon"
-    """Muon needs far fewer steps than AdamW, each a little dearer. SGD has momentum 0.9."""
+    """Muon gives convolution filters orthogonalised momentum, and the rest AdamW. SGD has momentum 0.9."""
     rate: float = Field(3e-3, gt=0)
     """Peak learning rate; it falls to zero with a polynomial of power 0.9."""
     weight_decay: float = Field(0.05, ge=0)
@@ -38,34 +40,43 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
-class Muon(torch.optim.AdamW):
-    """Orthogonalised momentum for convolution filters, and AdamW for the rest.
+class Optimiser:
+    """torch's fused update functions, on state that exists from the start.
 
-    torch's own Muon takes only matrices, and computes in bf16, which is slow on most CPUs.
+    Not a `torch.optim.Optimizer`, whose first use imports the compiler for several seconds. Nor torch's own Muon, which
+    takes only matrices, and computes in bf16, which is slow on most CPUs.
     """
 
-    def __init__(self, parameters: list[Tensor], rate: Tensor, **options: Any) -> None:
-        self.filters = [parameter for parameter in parameters if parameter.ndim > 3]
-        super().__init__([parameter for parameter in parameters if parameter.ndim <= 3], rate, **options)
+    def __init__(self, settings: OptimiserSettings, parameters: list[Tensor], rate: Tensor) -> None:
+        self.settings, self.rate = settings, rate
+        self._filters = [weight for weight in parameters if settings.name == "muon" and weight.ndim > 3]
+        self._rest = [weight for weight in parameters if settings.name != "muon" or weight.ndim <= 3]
+        adaptive = [] if settings.name == "sgd" else self._rest
+        self._state = {
+            "filter_momentum": [torch.zeros_like(weight) for weight in self._filters],
+            "momentum": [torch.zeros_like(weight) for weight in self._rest],
+            "square": [torch.zeros_like(weight) for weight in adaptive],
+            "count": [torch.zeros_like(rate) for _ in adaptive],
+        }
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, to be saved or copied into."""
+        return {f"{kind}.{index}": part for kind, parts in self._state.items() for index, part in enumerate(parts)}
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
-        super().step()
-        rate, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
-        for weight in self.filters:
+    def step(self) -> None:
+        state, decay = self._state, self.settings.weight_decay
+        tensors: Any = self._rest, [weight.grad for weight in self._rest], state["momentum"]
+        options: dict[str, Any] = {"lr": self.rate, "weight_decay": decay, "fused": True, "maximize": False}
+        if self.settings.name == "sgd":
+            sgd(*tensors, momentum=_MOMENTUM, dampening=0, nesterov=False, **options)
+        else:
+            options |= {"beta1": _MOMENTUM, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            adamw(*tensors, state["square"], [], state["count"], capturable=self.rate.is_cuda, **options)
+        for weight, momentum in zip(self._filters, state["filter_momentum"], strict=True):
             assert weight.grad is not None
-            if not self.state[weight]:
-                self.state[weight]["momentum"] = torch.zeros_like(weight)
-            momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-            ahead = weight.grad.lerp(momentum, _MOMENTUM).movedim(1, -1)
+            ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM).movedim(1, -1)
             update = orthogonalised(ahead.flatten(1))
             # Scaled to the size of an AdamW update, so that one rate serves both.
             update = update.view(ahead.shape).movedim(-1, 1) * (0.2 * max(update.shape) ** 0.5)
-            weight.sub_(update.add_(weight, alpha=decay) * rate)
-
-
-def build_optimiser(settings: OptimiserSettings, parameters: list[Tensor], rate: Tensor) -> torch.optim.Optimizer:
-    if settings.name == "sgd":
-        return torch.optim.SGD(parameters, rate, momentum=_MOMENTUM, weight_decay=settings.weight_decay, fused=True)
-    kind = Muon if settings.name == "muon" else torch.optim.AdamW
-    return kind(parameters, rate, weight_decay=settings.weight_decay, fused=True, capturable=rate.is_cuda)
+            weight.sub_(update.add_(weight, alpha=decay) * self.rate)

@@ -6,7 +6,7 @@ from torch import Tensor
 from fewseg.console import warn
 from fewseg.trainers import workers
 from fewseg.trainers.methods import Method
-from fewseg.trainers.optimisers import build_optimiser
+from fewseg.trainers.optimisers import Optimiser
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.sampler import Sampler
 from fewseg.trainers.spec import JobSpec
@@ -30,7 +30,7 @@ class Step:
         self._gradient = torch.zeros(sum(sizes), device=runtime.device)
         for parameter, part in zip(self.parameters, self._gradient.split(sizes), strict=True):
             parameter.grad = part.as_strided(parameter.shape, parameter.stride())
-        self.optimiser = build_optimiser(spec.optimiser, self.parameters, self.rate)
+        self.optimiser = Optimiser(spec.optimiser, self.parameters, self.rate)
         self._student, self._teacher = (
             [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
             for network in (method.student, method.teacher)
