@@ -12,22 +12,28 @@ from fewseg.spectral.scores import scores
 COMMAND = ("-m", "fewseg", "spectral", "segment")
 
 
+def rods(side: int) -> np.ndarray:
+    """The mask of three rods in a body in air."""
+    rows, columns = np.indices((side, side)) / side
+    mask = (np.hypot(rows - 0.5, columns - 0.5) < 0.45).astype(np.uint8)
+    for number, centre in enumerate((0.3, 0.5, 0.7), 2):
+        mask[np.hypot(rows - centre, columns - centre) < 0.12] = number
+    return mask
+
+
 def megapixel() -> dict:
+    """Materials ten noise deviations apart: the peer's best case, in which it converges in a few steps."""
     from sklearn.mixture import BayesianGaussianMixture
 
-    phantom = spectral.phantom((1000, 1000))
-    bins, count, labels = np.log(phantom.air / phantom.counts).astype(np.float32), len(phantom.names), {}
-    peer = BayesianGaussianMixture(n_components=count, random_state=0)
+    mask, labels = rods(1000), {}
+    bins = (10 + 7 * np.eye(5)[:, mask] + np.random.default_rng(0).normal(size=(5, *mask.shape))).astype(np.float32)
+    peer = BayesianGaussianMixture(n_components=5, max_iter=20, random_state=0)
     ours = seconds(lambda: labels.update(ours=spectral.run(bins).labels), repeats=2)
-    theirs = seconds(lambda: labels.update(theirs=peer.fit_predict(bins.reshape(len(bins), -1).T)))
-    v = {who: scores(phantom.mask, found.reshape(phantom.mask.shape))["v_measure"] for who, found in labels.items()}
-    note = (
-        f"V-measure {v['ours']:.3f} against {v['theirs']:.3f}; only the peer is told that there are {count} materials"
-    )
-    return row("Spectral segmentation of 1M pixels x 5 bins", ours, note) | {
-        "peer": "BayesianGaussianMixture",
-        "theirs": theirs,
-    }
+    theirs = seconds(lambda: labels.update(theirs=peer.fit_predict(bins.reshape(5, -1).T)))
+    v = {who: scores(mask, found.reshape(mask.shape))["v_measure"] for who, found in labels.items()}
+    note = f"V-measure {v['ours']:.4f} against {v['theirs']:.4f}; the peer is told k = 5 and takes {peer.n_iter_} steps"
+    task = "Spectral segmentation of 1M pixels x 5 bins"
+    return row(task, ours, note) | {"peer": "BayesianGaussianMixture", "theirs": theirs}
 
 
 def small_image(folder: Path) -> dict:
@@ -38,12 +44,9 @@ def small_image(folder: Path) -> dict:
 
 
 def large_volume(folder: Path, shape: tuple[int, int, int] = (200, 500, 500), bins: int = 8) -> dict:
-    """Three rods in a body, written a slice at a time so that this process stays small."""
+    """The input is written a slice at a time so that this process stays small."""
     random = np.random.default_rng(0)
-    rows, columns = np.indices(shape[1:]) / shape[1]
-    plane = (np.hypot(rows - 0.5, columns - 0.5) < 0.45).astype(np.uint8)
-    for number, centre in enumerate((0.3, 0.5, 0.7), 2):
-        plane[np.hypot(rows - centre, columns - centre) < 0.08] = number
+    plane = rods(shape[1])
     path = folder / "volume.npy"
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (bins, *shape)})

@@ -19,7 +19,7 @@ def find_boxes(labels: np.ndarray, clusters: list[int]) -> list[dict[str, Any]]:
         extent = tuple(slice(max(side.start - FILTER, 0), side.stop + FILTER) for side in extents[cluster])
         member = labels[extent] == cluster
         dense = ndimage.uniform_filter(member * np.uint8(250), FILTER) > 250 * THRESHOLD
-        regions = ndimage.label(dense)[0]
+        regions = _regions(dense)
         del dense
         objects = sorted(enumerate(ndimage.find_objects(regions), 1), key=lambda each: -_volume(each[1]))
         for number, window in objects[:MOST]:
@@ -42,11 +42,19 @@ def find_boxes(labels: np.ndarray, clusters: list[int]) -> list[dict[str, Any]]:
     return found
 
 
+def _regions(mask: np.ndarray) -> np.ndarray:
+    """Connected regions, numbered in 16 bits if they fit: these arrays set a large volume's peak memory."""
+    try:
+        return ndimage.label(mask, output=np.uint16)[0]
+    except RuntimeError:
+        return ndimage.label(mask)[0]
+
+
 def _volume(window: tuple[slice, ...]) -> int:
     return prod(side.stop - side.start for side in window)
 
 
 def _filled(region: np.ndarray) -> np.ndarray:
     """As `ndimage.binary_fill_holes`, in one pass instead of one for each pixel of depth."""
-    gaps = ndimage.label(np.pad(~region, 1, constant_values=True))[0]
+    gaps = _regions(np.pad(~region, 1, constant_values=True))
     return gaps[(slice(1, -1),) * region.ndim] != 1
