@@ -133,14 +133,23 @@ def _text(path: Path, limit: int) -> dict[str, Entry]:
     if path.stat().st_size > (most := min(limit, 2**26)):
         raise ValueError(f"a text file may have {most / 2**20:.0f} MB. Save it as TIFF or npy")
     lines = [line.strip("\r") for line in path.read_text("utf-8-sig").splitlines() if line.strip(" ,;\t")]
+    if not lines:
+        raise ValueError("it is empty")
     separator = next((mark for mark in ";\t," if mark in lines[-1]), None)
     rows = list(csv.reader(lines, delimiter=separator)) if separator else [line.split() for line in lines]
+    if not any(row[-1].strip() for row in rows[1:] or rows):  # each line ends in a separator
+        rows = [row[:-1] for row in rows]
 
     def numbers(row: list[str]) -> np.ndarray:
-        return np.array([cell.strip().replace(",", ".", separator != ",") or "nan" for cell in row], float)
+        cells = (re.sub(r"^(#?N/?A)?$", "nan", cell.strip(), flags=re.IGNORECASE) for cell in row)
+        return np.array([cell.replace(",", ".", separator != ",") for cell in cells], float)
 
-    while rows and any(re.match(r"\s*(?!nan|inf)[^\d\s.,+-]", cell, re.IGNORECASE) for cell in rows[0]):
-        del rows[0]  # a title, or the columns' names
+    def is_heading(row: list[str]) -> bool:
+        words = [bool(re.match(r"\s*(?!nan|inf|#?N/?A\b)[^\d\s.,+-]", cell, re.I)) for cell in row if cell.strip()]
+        return all(words) if len(row) == len(rows[-1]) else any(words) or not words
+
+    while len(rows) > 1 and is_heading(rows[0]):
+        del rows[0]
     if ragged := [number for number, row in enumerate(rows, 1) if len(row) != len(rows[0])]:
         raise ValueError(f"row {ragged[0]} has {len(rows[ragged[0] - 1])} values and the first has {len(rows[0])}")
     array = np.array([numbers(row) for row in rows])

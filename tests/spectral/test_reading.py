@@ -76,6 +76,7 @@ def test_numbered_files_go_in_their_order_and_others_as_given(tmp_path):
         "Bin 1\n1.5\t2\t3\n4\tNaN\t6",
         '"1.5","2","3"\n"4","nan","6"',
         ",0,1,2\n0,1.5,2,3\n1,4,,6\n",
+        "a,b,c,\n1.5,2,3,\n4,N/A,6,\n",
         "0,1,2\n1.5,2,3\n4,,6\n",
         "# exported\n 1.5  2 3\n 4 nan 6\n",
     ],
@@ -83,6 +84,12 @@ def test_numbered_files_go_in_their_order_and_others_as_given(tmp_path):
 def test_text_as_programs_save_it(tmp_path, text):
     (tmp_path / "a.csv").write_text(text, newline="")
     assert np.array_equal(load_bins(tmp_path / "a.csv").values, [[[1.5, 2, 3], [4, np.nan, 6]]], equal_nan=True)
+
+
+def test_a_bad_cell_does_not_pass_for_a_heading(tmp_path):
+    (tmp_path / "a.csv").write_text("#DIV/0!,2,3\n4,5,6\n7,8,9\n")
+    with pytest.raises(FewsegError, match="#DIV/0!"):
+        load_bins(tmp_path / "a.csv")
 
 
 def test_an_ambiguous_axis_is_asked_for(tmp_path):
