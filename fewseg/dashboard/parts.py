@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from fewseg.errors import FewsegError
 from fewseg.platform import overview, results
+from fewseg.platform.leaderboard import Row
 from fewseg.platform.results import Record
 
 T = TypeVar("T")
@@ -129,13 +130,23 @@ def runs(kind: str) -> list[Record]:
     return [record for record in _stored() if record["kind"] == kind]
 
 
-def states(records: Iterable[Record]) -> tuple[tuple[str, str, str | None], ...]:
-    return tuple((record["id"], record["status"], record["cohort"]) for record in records)
+def states(records: Iterable[Record]) -> int:
+    """Changes when a run begins or ends."""
+    return hash(tuple((record["id"], record["status"], record["cohort"]) for record in records))
+
+
+@st.cache_resource(max_entries=8, show_spinner=False)
+def _ranking(key: int, _records: Sequence[Record]) -> list[Row]:
+    return overview.ranking(_records)
+
+
+def ranking(records: Sequence[Record]) -> list[Row]:
+    return _ranking(states(records), records)
 
 
 @st.fragment(run_every=REFRESH_SECONDS)
 @explained()
-def watch(kind: str, shown: tuple) -> None:
+def watch(kind: str, shown: int) -> None:
     """Draw the page again once the runs of `kind` are no longer in the `states` that it shows."""
     if states(runs(kind)) != shown:
         st.rerun()

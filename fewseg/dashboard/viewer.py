@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
+import numpy as np
 import streamlit as st
 from starlette.requests import Request
 from starlette.responses import Response
@@ -20,20 +21,23 @@ _LARGEST = 1200
 
 _HTML = """
 <div class="panels" tabindex="0" aria-label="Slices"></div>
-<label><output></output><input type="range" min="1" aria-label="Slice"></label>
+<p><output></output><input type="range" min="1" aria-label="Slice"><small>Scroll to page, click to enlarge</small></p>
 """
 _CSS = f"""
 .panels {{ display: grid; gap: 6px; padding: 8px; border-radius: 6px; background: {style.DARK}; outline: none; }}
 figure {{ margin: 0; min-width: 0; color: #e8ecf1; font-size: .92rem; }}
-figcaption {{ display: flex; gap: .6em; justify-content: space-between; margin: 0 auto 5px; white-space: nowrap; }}
+figcaption {{ display: flex; gap: .7em; margin: 0 auto 5px; white-space: nowrap; }}
+figcaption {{ width: max(var(--width), min(100%, 14em)); }}
 figcaption b {{ overflow: hidden; text-overflow: ellipsis; font-weight: 600; }}
 figcaption span {{ color: #aab4c0; }}
-.frame {{ position: relative; margin: auto; background: #000; }}
+.frame {{ position: relative; width: var(--width); margin: auto; background: #000; cursor: zoom-in; }}
+.alone .frame {{ cursor: zoom-out; }}
 .frame img {{ display: block; width: 100%; height: 100%; }}
 .frame i {{ position: absolute; font: 600 12px sans-serif; color: #fff; text-shadow: 0 0 3px #000, 0 0 2px #000; }}
 .top, .bottom {{ left: 50%; translate: -50%; }}  .left, .right {{ top: 50%; translate: 0 -50%; }}
 .top {{ top: 3px; }}  .bottom {{ bottom: 3px; }}  .left {{ left: 5px; }}  .right {{ right: 5px; }}
-label {{ display: flex; gap: 1rem; align-items: center; margin-top: .5rem; }}
+p {{ display: flex; gap: 1rem; align-items: center; margin: .5rem 0 0; }}
+small {{ color: {style.MUTED}; }}
 output {{ min-width: 7.5em; font-size: .92rem; font-variant-numeric: tabular-nums; }}
 input {{ flex: 1; accent-color: {style.ACCENT}; }}
 """
@@ -47,14 +51,14 @@ export default function ({ data, parentElement: root }) {
     element.append(...children);
     return element;
   };
-  const across = data.captions.length > 4 ? 3 : data.captions.length;
-  const width = `min(100%, ${data.aspect * (data.captions.length > 4 ? 32 : 52)}vh)`;
-  const figures = data.captions.map(([title, remark]) => {
+  const count = data.captions.length;
+  const figures = data.captions.map(([title, remark], panel) => {
     const marks = Object.entries(data.marks).map(([edge, letter]) => make("i", edge, letter));
     const frame = make("div", "frame", new Image(), ...marks);
     const caption = make("figcaption", "", make("b", "", title), make("span", "", remark));
-    Object.assign(frame.style, { width, aspectRatio: data.aspect });
-    Object.assign(caption, { title }).style.width = `max(${width}, min(100%, 14em))`;
+    caption.title = title;
+    frame.style.aspectRatio = data.aspect;
+    frame.onclick = () => { root.alone = root.alone === panel ? undefined : panel; show(); };
     return make("figure", "", caption, frame);
   });
   slider.max = data.count;
@@ -67,6 +71,8 @@ export default function ({ data, parentElement: root }) {
     if (busy) return;  // slices passed in the meantime are skipped
     busy = true;
     const wanted = slider.value;
+    const alone = root.alone < count;
+    const [across, height] = alone ? [1, 64] : count > 4 ? [3, 32] : [count, 52];
     const room = (panels.clientWidth || 1000) / across;
     const side = Math.round(devicePixelRatio * Math.min(room / Math.min(data.aspect, 1), 700));
     const images = data.captions.map(([alt], panel) =>
@@ -75,12 +81,17 @@ export default function ({ data, parentElement: root }) {
     busy = false;
     if (root.token !== data.token) return;
     if (loaded) {  // all at once, so that no two panels ever show different slices
-      figures.forEach((figure, panel) => figure.querySelector("img").replaceWith(images[panel]));
+      figures.forEach((figure, panel) => {
+        figure.querySelector("img").replaceWith(images[panel]);
+        figure.hidden = alone && panel !== root.alone;
+      });
+      panels.classList.toggle("alone", alone);
+      panels.style.setProperty("--width", `min(100%, ${data.aspect * height}vh)`);
       panels.style.gridTemplateColumns = `repeat(${across}, 1fr)`;
       if (!figures[0].isConnected) panels.replaceChildren(...figures);
     }
     counter.textContent = loaded ? `Slice ${wanted} of ${data.count}` : "Reload the page";
-    if (slider.value !== wanted) show();
+    if (slider.value !== wanted || alone !== root.alone < count) show();
   }
   const move = (steps, event) => {
     if (!steps || data.count < 2) return;
@@ -118,16 +129,18 @@ ROUTE = Route("/slices/{token}/{panel:int}/{index:int}/{side:int}", _picture)
 def show_slices(slices: Slices, captions: Sequence[tuple[str, str]], place: str, start: int) -> None:
     """A panel for each caption. It opens on slice `start` unless the visitor has been to `place` before."""
     token = secrets.token_urlsafe(24)
-    _SHOWN[token] = st.session_state["shown"] = slices
+    _SHOWN[token] = slices
+    # The browser may still be asking for the ones before.
+    st.session_state["shown"] = [*st.session_state.get("shown", [])[-1:], slices]
     about = {"count": slices.count, "aspect": slices.aspect, "marks": slices.marks}
     data = about | {"token": token, "captions": captions, "place": place, "start": start}
     st.components.v2.component("slices", html=_HTML, css=_CSS, js=_JS)(key="slices", data=data)
 
 
-def show_surfaces(maps: Sequence[tuple[str, object]], grid: Grid, names: Sequence[str]) -> None:
+def show_surfaces(maps: Sequence[tuple[str, np.ndarray]], grid: Grid, names: Sequence[str]) -> None:
     """A scene for each titled label map, all on one scale and seen from the front."""
     with st.spinner("Building the surfaces"):
-        built = [meshes(labels, grid, len(names)) for _, labels in maps]  # type: ignore[arg-type]
+        built = [meshes(labels, grid, len(names)) for _, labels in maps]
     points = [vertices for scene in built for vertices, _ in scene.values()]
     ends = [(min(p[:, i].min() for p in points), max(p[:, i].max() for p in points)) for i in range(3) if points]
     longest = max((high - low for low, high in ends), default=1)

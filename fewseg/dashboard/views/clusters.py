@@ -57,13 +57,14 @@ def _result(source: SpectralInput, settings: SpectralSettings, identity: str, re
         parts.download("Labels", "labels.npy", lambda: views.npy(result.labels), type="primary")
         parts.download("All files", "spectral.zip", lambda: views.archive(result, source, seeds))
     picture, scatter, spectra = st.columns([4, 3, 3])
+    overlay = result.overlay(index)
+    height = int(np.clip(400 * overlay.shape[0] / overlay.shape[1], 250, 390))
     with picture:
-        overlay = result.overlay(index)
-        charts.show("overlay", [], "", "", 260, **_bare(charts.backdrop(overlay, overlay.shape)))
+        charts.show("overlay", [], "", "", height, **_bare(charts.backdrop(overlay, overlay.shape)))
     with scatter:
-        _scatter(result)
+        _scatter(result, height)
     with spectra:
-        _spectra(result)
+        _spectra(result, height)
     lines: list[list[object]] = [["Cluster", "Likely material", "Nearest spectra, with misfit", "Pixels", "Confidence"]]
     for row in result.table:
         matches = ", ".join(f"{match['material']} {match['misfit']:.1%}" for match in row["matches"]) or None
@@ -82,17 +83,17 @@ def _bare(layout: dict[str, Any]) -> dict[str, Any]:
     return layout | {axis: layout[axis] | {"visible": False} for axis in ("xaxis", "yaxis")}
 
 
-def _scatter(result: Result) -> None:
+def _scatter(result: Result, height: int) -> None:
     points, labels = result.scatter(3000)
     look = {"marker": {"size": 3, "opacity": 0.6}, "hoverinfo": "name"}
     traces = [
         charts.dots(f"cluster {cluster}", *points[labels == cluster].T, _colour(cluster), **look)
         for cluster in np.unique(labels).tolist()
     ]
-    charts.show("scatter", traces, "First component", "Second component", 260, showlegend=False)
+    charts.show("scatter", traces, "First component", "Second component", height, showlegend=False)
 
 
-def _spectra(result: Result) -> None:
+def _spectra(result: Result, height: int) -> None:
     edges = result.settings.edges
     x = np.convolve(edges, [0.5, 0.5], "valid") if edges else np.arange(1, result.model.bins + 1)
     look = {"mode": "lines" if len(x) > 20 else "lines+markers"}
@@ -101,7 +102,9 @@ def _spectra(result: Result) -> None:
         for row in result.table
     ]
     axis = {} if edges or len(x) > 12 else {"dtick": 1}
-    charts.show("spectra", traces, "Energy (keV)" if edges else "Bin", "Attenuation", 260, showlegend=False, xaxis=axis)
+    charts.show(
+        "spectra", traces, "Energy (keV)" if edges else "Bin", "Attenuation", height, showlegend=False, xaxis=axis
+    )
 
 
 def _bins(source: SpectralInput, settings: SpectralSettings, index: int) -> None:
@@ -109,8 +112,9 @@ def _bins(source: SpectralInput, settings: SpectralSettings, index: int) -> None
     starts = {s: f"{s + 1} to {min(s + BINS_A_PAGE, len(planes))}" for s in range(0, len(planes), BINS_A_PAGE)}
     start = st.selectbox("Bins shown", starts, format_func=starts.get, width=160) if len(starts) > 1 else 0
     shown = range(start, min(start + BINS_A_PAGE, len(planes)))
-    across = 4 if len(shown) > 6 or len(shown) == 4 else 3
+    across = 4 if len(shown) > 6 else 3 if len(shown) == 6 else max(3, len(shown))
     edges = settings.edges if len(settings.edges or ()) == len(planes) + 1 else None
+    counted = {"type": "log", "visible": False}
     for place, number in enumerate(shown):
         if place % across == 0:
             columns = st.columns(across)
@@ -121,7 +125,7 @@ def _bins(source: SpectralInput, settings: SpectralSettings, index: int) -> None
             st.image(views.grey(planes[number]), width="stretch", output_format="PNG")
             centres, counts = views.histogram(planes[number])
             bars = {"type": "bar", "x": centres, "y": counts, "marker": {"color": style.ACCENT, "line": {"width": 0}}}
-            charts.show(f"bin {number}", [bars], "", "", 80, bargap=0, yaxis={"type": "log", "visible": False})
+            charts.show(f"bin {number}", [bars], "", "", 100, bargap=0, yaxis=counted, margin={"b": 24})
     parts.note("Attenuation, each bin in a window of its own; the histograms count pixels on a logarithmic scale.")
 
 
@@ -130,11 +134,12 @@ def _seeds(source: SpectralInput, regions: list, index: int) -> None:
     drawn, controls = st.columns([3, 1])
     with controls:
         parts.note("Choose a number for a material, then drag a box inside it. Mark two or more, the background too.")
-        number = st.number_input("Material", 1, MAX_CLUSTERS)
+        marked = sorted({region[0] for region in regions})
+        numbers = range(1, min(max([5, *marked]) + 1, MAX_CLUSTERS) + 1)
+        number = st.pills("Material", numbers, default=1, required=True, key="material", wrap=True) or 1
         with st.container(horizontal=True):
             st.button("Undo", on_click=lambda: regions and regions.pop(), disabled=not regions)
             st.button("Clear", on_click=regions.clear, disabled=not regions)
-        marked = sorted({region[0] for region in regions})
         parts.legend(parts.swatch(_colour(mark), f"Material {mark}") for mark in marked)
     boxes = [
         {"type": "rect", "y0": top, "x0": left, "y1": bottom, "x1": right, "line": {"color": _colour(mark), "width": 2}}
@@ -172,6 +177,8 @@ def _comparison(source: SpectralInput, settings: SpectralSettings, identity: str
                 "comparison", key, lambda: spectral.compare(source.bins, source.truth, **choices, **shared), "Comparing"
             )
             _ranked("Comparison", found["rows"])
+            if not settings.clusters:
+                parts.note("potts, meanshift and hdbscan find the number of clusters; the others are told the mask's.")
     if stored := [record for record in parts.runs("spectral") if record["status"] == "FINISHED"]:
         parts.heading("Stored comparisons", "From the command line, each on its own image.", 3)
         record = st.selectbox("Run", stored, format_func=lambda one: f"{one['name']} ({one['id'][:6]})", width=320)

@@ -27,7 +27,7 @@ def page() -> None:
         return parts.watch("train", parts.states(every))
     with st.sidebar:
         records = _pick_runs(parts.pick_data(every))
-        rows = _pick_rows(_ranking(parts.states(records), records))
+        rows = _pick_rows(parts.ranking(records))
     if running := [record["id"] for record in every if record["status"] == "RUNNING"]:
         _running(running)
     if rows:
@@ -36,11 +36,6 @@ def page() -> None:
         parts.heading("Nothing to rank yet", "No finished training is among the runs chosen.")
         details.run_list(records)
     return parts.watch("train", parts.states(every))
-
-
-@st.cache_resource(max_entries=8, show_spinner=False)
-def _ranking(states: tuple, _records: Sequence[Record]) -> list[Row]:
-    return overview.ranking(_records)
 
 
 @st.cache_resource(max_entries=32, show_spinner=False)
@@ -87,7 +82,12 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
     links = [
         Markup(" ").join(parts.mlflow_link(by_id[run], by_id[run]["seed"]) for run in row["runs"]) for row in shown
     ]
-    lines = [[*cells, link] for cells, link in zip(reports.cells(shown), ["MLflow, by seed", *links], strict=True)]
+    lines = [
+        [*cells, link]
+        for cells, link in zip(
+            reports.cells(shown), ["In MLflow", *(Markup("seed {}").format(one) for one in links)], strict=True
+        )
+    ]
     top = {row["labelled"]: row["runs"] for row in reversed(rows)}
     best = [number for number, row in enumerate(shown) if top[row["labelled"]] == row["runs"] and len(rows) > 1]
     parts.table("Leaderboard", lines, text=range(lines[0].index("Dice")), best=best, height=460)
@@ -104,13 +104,15 @@ def _running(ids: list[str]) -> None:
         colour = style.SERIES[number % len(style.SERIES)]
         step, left = overview.progress(record)
         bar = Markup('<progress value="{0}" max="{1}"></progress>{0} of {1}').format(step, record["steps"] or "?")
-        name = parts.swatch(colour, parts.mlflow_link(record, record["name"]))
+        title = record["name"] if record["data"] in record["name"] else f"{record['data']}: {record['name']}"
+        name = parts.swatch(colour, parts.mlflow_link(record, title))
         dice = parts.number(record["metrics"].get("validation/dice"), 100)
         lines.append([name, bar, "scoring" if left == 0 else left and timedelta(seconds=round(left)), dice])
-        traces += details.curves(record["name"], [record["id"]], "validation/dice", "step", colour)
+        traces += details.curves(title, [record["id"]], "validation/dice", "step", colour)
     parts.heading("Running now", level=3)
     listed, drawn = st.columns([3, 2])
     with listed:
         parts.table("Running now", lines, height=150)
     with drawn:
-        charts.show("running", traces, "", "Dice (%)", 150, showlegend=False)
+        steps, dices = {"rangemode": "tozero"}, {"range": [0, 100]}
+        charts.show("running", traces, "", "Dice (%)", 150, showlegend=False, xaxis=steps, yaxis=dices)

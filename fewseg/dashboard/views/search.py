@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 from fewseg.dashboard import charts, parts, style
-from fewseg.platform import results, studies
+from fewseg.platform import studies
 from fewseg.platform.results import Record
 
 Trial = dict[str, Any]
@@ -43,9 +43,9 @@ def _study(record: Record) -> None:
     state = {"RUNNING": " It is running.", "KILLED": " It was stopped."}.get(study["status"], "")
     with st.container(horizontal=True, vertical_alignment="center"):
         parts.heading(record["name"], f"{ended} of {study['wanted']} trials have ended.{found}{state}")
-        if study["status"] == "FINISHED" and (file := results.artifact(record["id"], "best.yaml")):
+        if best:
             about = "For `fewseg train DATA --config best.yaml`"
-            parts.download("Best settings", "best.yaml", file.read_bytes(), type="primary", help=about)
+            parts.download("Best settings", "best.yaml", studies.best_file(best), type="primary", help=about)
     if record["error"]:
         parts.notice(record["error"])
     if scored := [trial for trial in trials if trial["dice"] is not None]:

@@ -88,7 +88,7 @@ def page() -> None:
 def _pick_models(records: list[Record]) -> dict[str, Record]:
     """By their titles. At first: the best model that has a baseline, and that baseline."""
     by_id = {record["id"]: record for record in records}
-    rows = sorted(overview.ranking(records), key=lambda row: (not row["baseline"], -row["dice"]))
+    rows = sorted(parts.ranking(records), key=lambda row: (not row["baseline"], -row["dice"]))
     usual = [rows[0]["runs"][0], *(rows[0]["baseline"] or [])[:1]] if rows else [records[0]["id"]]
     names = {run_id: parts.run_name(record) for run_id, record in by_id.items()}
     key = f"models {records[0]['cohort']}"
@@ -150,7 +150,8 @@ def _uploaded(chosen: dict[str, Record]) -> Subject | None:
 def _show(subject: Subject, runs: dict[str, str]) -> None:
     grid, truth = subject.scan.grid, subject.truth
     subject.keep_only(list(runs.values()))
-    unoriented = "" if grid.oriented else "; the file gives no orientation, so no edge is marked"
+    lacks = "no orientation, so no edge is marked" if grid.spacing else "neither voxel size nor orientation"
+    unoriented = "" if grid.oriented else f"; the file gives {lacks}"
     parts.heading(subject.name, f"{str(grid).partition(' from ')[0]}{unoriented}")
     with st.container(horizontal=True, gap="medium", vertical_alignment="center"):
         views = ["Axial", "Coronal", "Sagittal", "3D"] if min(grid.shape) > 1 else ["Image"]
@@ -159,10 +160,11 @@ def _show(subject: Subject, runs: dict[str, str]) -> None:
         layer = parts.choice("Layer", layers, key=f"layer {len(layers)}", disabled=view == "3D")
         outline = parts.choice("Style", ["Fill", "Outline"], disabled=view == "3D") == "Outline"
         zoom = st.toggle("Zoom in", True, disabled=view == "3D")
-    with st.container():
+    with st.container():  # for the spinners, which would otherwise displace the viewer and make it start afresh
         if view != "3D" and layer == "Uncertainty":  # it brings the labels with it, in one pass
             doubts = [subject.segmented(run_id, "uncertainty") for run_id in runs.values()]
         maps = [("Truth", truth)] * (truth is not None) + [(t, subject.segmented(run)) for t, run in runs.items()]
+    with st.container():
         if view == "3D":
             viewer.show_surfaces(maps, grid, subject.classes.names)
         else:

@@ -1,0 +1,271 @@
+"""Each page's main task, in Chromium. `visit` also fails a test whose page reaches for another machine."""
+
+import csv
+import io
+import re
+import shlex
+import signal
+import socket
+import urllib.error
+import urllib.request
+import zipfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+import fewseg
+from fewseg import spectral
+from fewseg.imaging.pictures import palette
+from fewseg.imaging.reading import read_scan
+
+
+def percent(dice, digits=2):
+    return f"{100 * dice:.{digits}f}"
+
+
+def traces(visitor, key, kind=".scatterlayer .trace"):
+    return visitor.chart(key).locator(kind)
+
+
+def picture(visitor, name):
+    """The pixels of one of the viewer's panels."""
+    source = visitor.page.get_by_role("img", name=name, exact=True).evaluate("image => image.src")
+    return np.asarray(Image.open(io.BytesIO(visitor.page.request.get(source).body())).convert("RGB")).astype(int)
+
+
+def redrawn(visitor, gesture):
+    image = visitor.page.get_by_role("img", name="Image", exact=True)
+    token = image.get_attribute("src").split("/")[1]
+    gesture()
+    expect(image).not_to_have_attribute("src", re.compile(re.escape(token)))
+
+
+def test_empty_pages_say_what_to_run(when_empty):
+    assert "fewseg compare DATA" in when_empty["Compare"]
+    assert "fewseg train DATA" in when_empty["Segmentations"]
+    assert "fewseg tune DATA" in when_empty["Search"]
+
+
+def test_compare_ranks_one_split_and_explains_it(visit, stored):
+    visitor = visit()
+    dice = {method: run["test"]["mean"]["dice"] for method, run in stored.runs.items()}
+    rows = visitor.table("Leaderboard").locator("tbody tr")
+    expect(rows).to_contain_text([percent(value) for value in sorted(dice.values(), reverse=True)])
+    expect(rows).to_have_count(2)  # neither the other split nor the trials
+    expect(rows.filter(has_text="pict")).to_contain_text(f"{100 * (dice['pict'] - dice['supervised']):+.2f}")
+    expect(visitor.page.locator("h2")).to_have_text(f"{stored.name}: test cases of 3 patients")
+
+    lines = list(csv.DictReader(visitor.download("CSV").read_text("utf-8-sig").splitlines()))
+    assert {line["method"]: float(line["dice"]) for line in lines} == pytest.approx(dice)
+    assert {line["data"] for line in lines} == {f"'{stored.name}"}
+    assert r"\$a\_b\$" in visitor.download("LaTeX").read_text()
+
+    expect(traces(visitor, "learning")).to_have_count(2)
+    visitor.page.get_by_text("Wall time", exact=True).click()
+    expect(visitor.chart("learning")).to_contain_text("Wall time (s)")
+    visitor.press("Label count", "tab")
+    expect(traces(visitor, "label-count")).to_have_count(2)
+    visitor.press("Classes", "tab")
+    expect(visitor.table("Classes")).to_contain_text(percent(stored.runs["pict"]["test"]["classes"]["4"]["dice"]))
+    visitor.press("Cases", "tab")
+    expect(traces(visitor, "cases", ".boxlayer .point")).to_have_count(6)
+    visitor.press("Settings", "tab")
+    expect(visitor.table("Settings that differ")).to_contain_text("method.name")
+    expect(visitor.table("Settings that differ")).not_to_contain_text("network.width")
+
+    visitor.page.get_by_role("combobox", name="Data set").click()
+    visitor.page.get_by_role("option").last.click()
+    expect(rows).to_have_count(1)
+    expect(rows).to_contain_text("ict")
+    visitor.page.goto(rows.get_by_role("link").get_attribute("href"))
+    visitor.sees(stored.other["run_id"])  # on the run's page in MLflow
+
+
+def test_a_case_is_shown_under_its_truth_and_both_models(visit, stored):
+    visitor = visit("segmentations")
+    page, scores = visitor.page, stored.runs["pict"]["validation"]["cases"]
+    worst = min(scores, key=lambda case: case["mean"]["dice"])
+    expect(page.locator("h2")).to_have_text(worst["case"])
+    expect(page.locator("figcaption b")).to_have_text(["Image", "Truth", "pict", "supervised"])
+    expect(page.locator("figcaption").nth(2)).to_contain_text(f"Dice {percent(worst['mean']['dice'], 1)}")
+    expect(page.locator("figure").first.locator("i")).to_have_text(["A", "P", "R", "L"])
+
+    page.get_by_role("slider", name="Slice").fill("3")
+    visitor.sees("Slice 3 of 6")
+    plain, truth = picture(visitor, "Image"), picture(visitor, "Truth")
+    assert np.ptp(plain, axis=2).max() == 0
+    left_hip = np.abs(truth - 0.6 * plain - 0.4 * palette(3)[2]).max(2) < 5
+    assert np.nonzero(left_hip)[1].mean() > 0.6 * truth.shape[1]  # on the right of the screen
+    page.locator(".panels").press("ArrowUp")
+    visitor.sees("Slice 4 of 6")
+    assert not np.array_equal(picture(visitor, "Image"), plain)
+
+    seen = [picture(visitor, "pict")]
+    for name in ("Outline", "Errors", "Uncertainty"):
+        redrawn(visitor, lambda name=name: visitor.press(name))
+        seen.append(picture(visitor, "pict"))
+        assert not np.array_equal(*seen[-2:]), name
+    before, level = picture(visitor, "Image"), page.get_by_role("spinbutton", name="Level")
+    redrawn(visitor, lambda: (level.fill("500"), level.press("Enter")))
+    assert picture(visitor, "Image").mean() < before.mean()
+    visitor.sees("Slice 4 of 6")
+
+    visitor.press("Sagittal")
+    expect(page.locator("figure").first.locator("i")).to_have_text(["S", "I", "A", "P"])
+    visitor.press("3D")
+    plot = visitor.chart("surfaces").locator(".js-plotly-plot")
+    expect(plot.locator(".annotation")).to_contain_text(["Truth", "pict", "supervised"])
+    assert plot.evaluate("plot => plot.data.filter(trace => trace.scene == 'scene').length") == 4
+
+
+def test_an_uploaded_scan_gets_the_labels_of_predict_and_stays_private(visit, stored, server, tmp_path):
+    scan, bad = stored.data / "images" / "synthetic_001.nii.gz", tmp_path / "<b>cut.nii.gz"
+    visitor = visit("segmentations")
+    visitor.press("Your scan")
+    visitor.sees("Up to 500 MB")
+    visitor.upload("scan-files", scan)
+    visitor.sees("Volume in ml")
+    (expected,) = fewseg.predict(stored.runs["pict"]["model"], scan, tmp_path / "predicted")["outputs"]
+    found = read_scan(visitor.download("Label map"))
+    assert found.array.any() and found.grid == read_scan(scan).grid
+    assert np.array_equal(found.array, read_scan(expected).array)
+    assert not list(server.home.rglob("synthetic_001*"))
+
+    other = visit("segmentations")
+    other.press("Your scan")
+    other.sees("Segment your own scan")
+    bad.write_bytes(scan.read_bytes()[:2000])
+    other.upload("scan-files", bad)
+    expect(other.page.locator(".notice")).to_contain_text("Cannot read <b>cut.nii.gz: ")
+    expect(visitor.page.locator("h2")).to_have_text(scan.name)
+
+
+def test_search_shows_its_trials_and_gives_the_best_settings(visit, stored):
+    visitor, best = visit("search"), stored.search["best"]
+    visitor.sees(f"Trial {best['number']} is best, with a validation Dice of {percent(best['dice'])}%")
+    expect(visitor.table("Trials").locator("tbody tr")).to_have_count(3)
+    expect(traces(visitor, "history", ".point")).to_have_count(3)
+    expect(traces(visitor, "parallel")).to_have_count(3)
+    expect(visitor.chart("parallel")).to_contain_text("optimiser.rate")
+    expect(traces(visitor, "importances", ".bars .point")).to_have_count(len(stored.search["importances"]))
+    assert visitor.download("Best settings").read_bytes() == Path(stored.search["config"]).read_bytes()
+
+
+def test_seeds_marked_on_the_phantom_are_repeated_by_the_command(visit, cli, tmp_path, monkeypatch):
+    visitor = visit("spectral")
+    expect(visitor.table("Clusters")).to_contain_text("iodine")
+    visitor.press("Seeds", "tab")
+    for number, (row, column) in enumerate([(0.92, 0.35), (0.3, 0.5)], 1):  # the slab, and the iodine
+        visitor.press(str(number))
+        expect(visitor.page.get_by_role("radio", name=str(number), exact=True)).to_be_checked()
+        area = visitor.chart(f"seeds-{number - 1}").locator(".nsewdrag")
+        area.hover()
+        visitor.settle()
+        box, mouse = area.bounding_box(), visitor.page.mouse
+        x, y = box["x"] + column * box["width"], box["y"] + row * box["height"]
+        mouse.move(x - 15, y - 15)
+        mouse.down()
+        mouse.move(x + 15, y + 15, steps=4)
+        mouse.up()
+        visitor.sees(f"Material {number}")
+    visitor.press("Result", "tab")
+    expect(visitor.page.get_by_test_id("stCode")).to_contain_text("--seeds seeds.npy")
+    command = shlex.split(visitor.page.get_by_test_id("stCode").locator("code").inner_text())
+    zipfile.ZipFile(visitor.download("All files")).extractall(tmp_path / "files")
+    monkeypatch.chdir(tmp_path / "files")
+    seeds, phantom = np.load("seeds.npy"), spectral.phantom()
+    assert [{phantom.names[i] for i in phantom.mask[seeds == n]} for n in (1, 2)] == [{"PMMA"}, {"iodine"}]
+    assert cli(*command[1:]).returncode == 0
+    assert np.array_equal(np.load("out/labels.npy"), np.load("labels.npy"))
+
+
+def test_uploaded_bins_are_clustered_scored_and_compared(visit, tmp_path):
+    phantom = spectral.phantom((32, 48))
+    arrays = {f"bin{n}": counts for n, counts in enumerate(phantom.counts, 8)} | {
+        "air": phantom.air,
+        "mask": phantom.mask,
+    }
+    for name, array in arrays.items():
+        np.save(tmp_path / name, array)
+    visitor = visit("spectral")
+    visitor.press("Your bins")
+    visitor.upload("bin-files", *sorted(tmp_path.glob("bin*")))
+    visitor.sees("5 bins of 32 x 48 pixels")
+    visitor.page.get_by_text("Air scan, mask, layout").click()
+    visitor.upload("air-files", tmp_path / "air.npy")
+    visitor.upload("mask-file", tmp_path / "mask.npy")
+    code = visitor.page.get_by_test_id("stCode")
+    expect(code).to_contain_text("bin8.npy bin9.npy bin10.npy bin11.npy bin12.npy --air air.npy --truth mask.npy")
+    visitor.page.get_by_text("Air scan, mask, layout").click()
+    for label, option, words in [("Method", "kmeans", "--method kmeans"), ("Clusters (k)", "4", "--clusters 4")]:
+        visitor.pick(label, option)
+        expect(code).to_contain_text(words)
+    expected = spectral.run(phantom.bins, spectral.SpectralSettings(method="kmeans", clusters=4), truth=phantom.mask)
+    expect(visitor.page.locator(".figures")).to_contain_text(f"V-measure{expected.scores['v_measure']:.3f}")
+    expect(traces(visitor, "spectra")).to_have_count(4)
+    assert np.array_equal(np.load(visitor.download("Labels")), expected.labels)
+
+    visitor.press("Bins", "tab")
+    expect(visitor.page.locator("[class*=st-key-bin-] .barlayer .trace")).to_have_count(5)
+    visitor.press("Compare methods", "tab")
+    visitor.press("Compare", "button")
+    expect(traces(visitor, "Comparison", ".bars .point")).to_have_count(len(spectral.settings.METHODS))
+    assert len(visitor.download("CSV").read_text().splitlines()) == 1 + 2 * len(spectral.settings.METHODS)
+
+
+def test_a_running_job_appears_and_advances_by_itself(visit, stored):
+    from fewseg.platform.signals import Interrupted
+    from fewseg.platform.training import run_training
+    from fewseg.trainers.reporting import Reporter
+    from fewseg.trainers.spec import resolve_spec
+
+    visitor, steps = visit(), []
+
+    class Watcher(Reporter):
+        def metrics(self, step, values):
+            expect(visitor.table("Running now")).to_contain_text(f"{step} of 1000")
+            steps.append(step)
+
+        def should_stop(self):
+            return len(steps) == 2
+
+    with pytest.raises(Interrupted):
+        run_training(resolve_spec(stored.data, method="supervised", steps=1000, **stored.job), reporter=Watcher())
+    expect(visitor.table("Running now")).to_have_count(0)
+
+
+def test_only_this_machine_is_served_and_mlflow_offers_no_shell(server):
+    children = psutil.Process(server.process.pid).children(recursive=True)
+    listening = {c.laddr for child in children for c in child.net_connections() if c.status == "LISTEN"}
+    assert listening == {("127.0.0.1", urlsplit(address).port) for address in (server.dashboard, server.mlflow)}
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for address in (server.dashboard, server.mlflow):
+        with direct.open(address) as response:
+            assert response.headers["Content-Security-Policy"].startswith("default-src 'self'")
+    for url in (f"{server.mlflow}/ajax-api/3.0/mlflow/assistant/config", f"{server.dashboard}/slices/unknown/0/0/64"):
+        with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
+            direct.open(url)
+        refusal.value.close()
+
+
+def test_a_taken_port_is_one_message(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = cli("ui", "--port", taken.getsockname()[1])
+    assert done.returncode == 2 and "Choose another --port" in done.stderr
+
+
+def test_a_tracking_server_is_read_and_ctrl_c_leaves_nothing(visit, serve, server, stored, tmp_path):
+    with serve(FEWSEG_HOME=str(tmp_path / "laptop"), MLFLOW_TRACKING_URI=server.mlflow) as laptop:
+        assert laptop.mlflow == server.mlflow
+        board = visit(address=laptop.dashboard).table("Leaderboard")
+        expect(board).to_contain_text(percent(stored.runs["pict"]["test"]["mean"]["dice"]))
+        children = psutil.Process(laptop.process.pid).children(recursive=True)
+        laptop.process.send_signal(signal.SIGINT)
+        assert laptop.process.wait(120) == 0
+    assert children and not any(child.is_running() for child in children)
+    assert not list((tmp_path / "laptop").glob("ui-*"))
