@@ -35,7 +35,7 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
     """As `run_job`, on the connected cluster. `reporter` is called here, in this thread, and files land in `folder`."""
     gpu = bool(resources.get("GPU"))
     spec = spec.model_copy(update={"device": "cuda" if gpu else "cpu"})
-    mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=cluster.on_node()).remote(folder)
+    mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=cluster.on_node()).remote(folder)
     storage = tempfile.mkdtemp(prefix="ray-", dir=folder)
     config = {
         "spec": spec,
@@ -67,7 +67,7 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
             if fruitless >= MOST_FRUITLESS_TRIES:
                 raise FewsegError(f"The workers failed {fruitless} times in a row. The last time:\n{seen['failure']}")
             since = "the last checkpoint" if (folder / CHECKPOINT).exists() else "the start"
-            warn(f"A worker was lost ({seen['failure'].splitlines()[-1][:200]}). Going on from {since}.")
+            warn(f"A worker failed or was lost ({seen['failure'].splitlines()[-1][:200]}). Going on from {since}.")
     finally:
         ray.kill(mailbox)  # workers that are still to start find it gone, and end
         shutil.rmtree(storage, ignore_errors=True)

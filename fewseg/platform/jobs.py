@@ -196,7 +196,7 @@ def _connection(address: str | None) -> Iterator[Any]:
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
-    logging.getLogger("ray").setLevel(logging.ERROR)
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
     try:
         with variables({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):  # either would override `address`
             client = JobSubmissionClient(address)

@@ -83,6 +83,7 @@ def _registered_run(uri: str) -> str:
             f"{uri} names no version. Write models:/NAME/VERSION, models:/NAME/latest or models:/NAME@ALIAS."
         )
     name, alias, number = match.groups()
+    version: Any
     with store.asking(f"model {uri}") as client:
         if alias:
             version = client.get_model_version_by_alias(name, alias)

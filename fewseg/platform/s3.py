@@ -82,9 +82,9 @@ def local(place: str | Path) -> Path:
                 paths = [_below(entry.key, key, url) for entry in entries]
                 files = _in_parallel(fetch, entries, "Fetching")
                 with atomic(copy) as draft:
-                    for name, file in zip(paths, files, strict=True):
-                        (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                        os.link(file, draft / name)
+                    for path, file in zip(paths, files, strict=True):
+                        (draft / path).parent.mkdir(parents=True, exist_ok=True)
+                        os.link(file, draft / path)
     return copy
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import mlflow.models
-import mlflow.pyfunc
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
 
 
-class Segmenter(mlflow.pyfunc.PythonModel):
+class Segmenter(PythonModel):
     # MLflow enforces a type hint on `model_input` as a schema, and without this nags for one.
     _skip_type_hint_validation = True
 
@@ -21,4 +21,4 @@ class Segmenter(mlflow.pyfunc.PythonModel):
         return answer(self.model, model_input)
 
 
-mlflow.models.set_model(Segmenter())
+set_model(Segmenter())

@@ -35,7 +35,7 @@ def spread(model: Model, places: Sequence[str], out: Path, options: PredictOptio
         gpus = int(cluster.capacity()["GPU"] > 0)
         task = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=10)(_predict)
         records: dict[int, Record] = {}
-        pending = {}
+        pending: dict[Any, int] = {}
         for index, item in enumerate(items):
             try:
                 refuse_existing(output_path(item, out))
@@ -46,7 +46,8 @@ def spread(model: Model, places: Sequence[str], out: Path, options: PredictOptio
             (done,), _ = ray.wait(list(pending))
             index = pending.pop(done)
             try:
-                records[index] = _keep(*ray.get(done), out)
+                record, files = ray.get(done)
+                records[index] = _keep(record, files, out)
             except (FewsegError, OSError, ray.exceptions.RayError) as error:
                 records[index] = _failure(items[index], getattr(error, "cause", error))
     return [records[index] for index in range(len(items))]
