@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import RenderableType
+from rich.console import Console, RenderableType
 
 from fewseg.cli import _options as options
 from fewseg.cli._app import Json, app, emit
@@ -79,7 +79,7 @@ def comparison_view(result: dict[str, Any]) -> list[RenderableType]:
     view: list[RenderableType] = []
     for board in leaderboard.boards(result["rows"]):
         view.append(f"\n{reports.title(board)}")
-        for header, *lines in reports.grids(board):
+        for header, *lines in reports.grids(board, Console().width):
             grid = table(header, lines)
             for column in grid.columns:
                 column.overflow = "fold"  # variants differ in their last letters

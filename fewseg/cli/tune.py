@@ -73,6 +73,7 @@ def search_view(result: dict[str, Any], data: str) -> list[RenderableType]:
     view: list[RenderableType] = [table(("Trial", "State", "Dice", *(key.replace(".", ".\n") for key in keys)), rows)]
     if result["importances"]:
         view.append(table(("Setting", "Importance"), ((k, f"{v:.0%}") for k, v in result["importances"].items())))
+        view += ["With so few trials, the importances are only a hint."] * (len(rows) < 30)
     against = f"; the defaults have {defaults['dice']:.4f}" if defaults["state"] == "COMPLETE" else ""
     return [
         *view,

@@ -2,9 +2,11 @@
 
 import logging
 import queue
+import sys
 import tempfile
 import threading
 import time
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 _TUNE = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even when silenced
     # MLflow has the results; Tune's own copies would only be thrown away.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
@@ -42,7 +45,8 @@ def side_by_side(agenda: Agenda, parent: str, room: "Room", stop: StopRequest) -
     say(f"Training {room.slots} at a time on Ray.")
     stop.worth_saving = True
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as scratch, variables(_TUNE):
+    # Ray reports a dead worker on standard output, which belongs to --json.
+    with tempfile.TemporaryDirectory() as scratch, variables(_TUNE), redirect_stdout(sys.stderr):
         tune.run(
             _Training,
             resources_per_trial=place,
@@ -136,10 +140,13 @@ class _Verdicts(FIFOScheduler):
 
 class _Request(tune.Stopper):
     def __init__(self, stop: StopRequest) -> None:
-        self._stop = stop
+        self._stop, self._stopping = stop, False
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self._stop.made
+        if self._stop.made and not self._stopping:
+            self._stopping = True
+            say("Saving checkpoints, then stopping. Ctrl-C again stops at once.")
+        return self._stopping

@@ -11,8 +11,6 @@ from fewseg.platform.leaderboard import FEWEST_PATIENTS, Row, boards
 
 Grid = list[list[str]]
 
-_METRICS = {"dice": ("Dice", 100), "hd95": ("HD95", 1)}
-_CLASSES_ABREAST = 4
 _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -55,21 +53,26 @@ def cells(board: Sequence[Row]) -> Grid:
     return _named(board, lines)
 
 
-def class_cells(board: Sequence[Row], metrics: Sequence[str] = ("dice", "hd95"), part: slice = slice(None)) -> Grid:
-    """The same for the scores of each class, or of a `part` of the classes."""
-    columns = [(value, name, metric) for value, name in _classes(board)[part] for metric in metrics]
-    lines = [[f"{name} {_METRICS[metric][0]}" for _, name, metric in columns]]
+def class_cells(board: Sequence[Row]) -> Grid:
+    """The same for each class's Dice and HD95."""
+    names = {value: about["name"] for row in board for value, about in row["classes"].items()}
+    lines = [[f"{name} {metric}" for name in names.values() for metric in ("Dice", "HD95")]]
     for row in board:
-        lines.append([_number(row["classes"].get(v, {}).get(metric), _METRICS[metric][1]) for v, _, metric in columns])
+        scores = [row["classes"].get(value, {}) for value in names]
+        lines.append([cell for one in scores for cell in (_number(one.get("dice"), 100), _number(one.get("hd95"), 1))])
     return _named(board, lines)
 
 
-def grids(board: Sequence[Row]) -> Iterator[Grid]:
-    """All of a board, in tables that are narrow enough for a page."""
-    yield cells(board)
-    for metric in _METRICS:
-        for start in range(0, len(_classes(board)), _CLASSES_ABREAST):
-            yield class_cells(board, [metric], slice(start, start + _CLASSES_ABREAST))
+def grids(board: Sequence[Row], width: int) -> Iterator[Grid]:
+    """`cells` and `class_cells`, each cut into tables of `width` characters that all begin with the rows' names."""
+    named = len(_name_keys(board))
+    for grid in (cells(board), class_cells(board)):
+        sizes = [max(map(len, column)) + 3 for column in zip(*grid, strict=True)]
+        start = named
+        for end in range(named + 1, len(sizes) + 1):
+            if end == len(sizes) or sum(sizes[:named] + sizes[start : end + 1]) >= width:
+                yield [line[:named] + line[start:end] for line in grid]
+                start = end
 
 
 def csv(table: Sequence[Row]) -> str:
@@ -91,7 +94,7 @@ def markdown(table: Sequence[Row]) -> str:
     parts = []
     for board in boards(table):
         parts.append(f"## {text(title(board))}")
-        for header, *lines in grids(board):
+        for header, *lines in grids(board, 130):
             grid = header, ["---"] * len(header), *lines
             parts.append("\n".join(f"| {' | '.join(map(text, line))} |" for line in grid))
         parts.append(text(legend(board)))
@@ -107,7 +110,7 @@ def latex(table: Sequence[Row]) -> str:
     parts = []
     for board in boards(table):
         parts += [r"\begin{table}", r"\centering\small", rf"\caption{{{text(f'{title(board)}. {legend(board)}')}}}"]
-        for grid in grids(board):
+        for grid in grids(board, 85):
             header, *lines = (" & ".join(map(text, line)) + r" \\" for line in grid)
             parts += [rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", r"\hline", header, r"\hline", *lines, r"\hline"]
             parts.append(r"\end{tabular}\par\medskip")
@@ -133,7 +136,7 @@ def plot(table: Sequence[Row]) -> bytes:
                 ends = [100 * end for end in row["gain_interval"] or ()]
                 right.plot(ends, [place] * len(ends), color=colour)
                 right.plot(100 * row["gain"], place, "o", color=colour)
-        networks = len({row["network"] for row in board}) > 1
+        networks = "network" in _name_keys(board)
         names = [f"{r['variant']}{(', ' + r['network']) * networks}, {r['labelled']} labelled" for r in board]
         left.set_yticks(range(len(board)), names, parse_math=False)
         left.set_title(title(board), loc="left", parse_math=False)
@@ -167,18 +170,18 @@ def save(folder: Path, stem: str, contents: dict[str, bytes]) -> list[Path]:
     return [folder / f"{name}{suffix}" for suffix in contents]
 
 
-def _classes(board: Sequence[Row]) -> list[tuple[str, str]]:
-    return list({value: about["name"] for row in board for value, about in row["classes"].items()}.items())
-
-
 def _number(value: float | None, scale: int, spread: float | None = None) -> str:
     if value is None:
         return "-"
     return f"{scale * value:.2f}" + ("" if spread is None else f" ± {scale * spread:.2f}")
 
 
+def _name_keys(board: Sequence[Row]) -> list[str]:
+    return ["labelled", "variant"] + ["network"] * (len({row["network"] for row in board}) > 1)
+
+
 def _named(board: Sequence[Row], lines: Grid) -> Grid:
     """`lines` behind the columns that say which row is which."""
-    keys = ["labelled", "variant"] + ["network"] * (len({row["network"] for row in board}) > 1)
+    keys = _name_keys(board)
     names = [["Labelled", "Method", "Network"][: len(keys)], *([str(row[key]) for key in keys] for row in board)]
     return [name + line for name, line in zip(names, lines, strict=True)]

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import fewseg
 from fewseg import FewsegError
 from fewseg.cli import app
-from fewseg.platform import comparison, results, training
+from fewseg.platform import comparison, jobs, results, training
 from fewseg.platform.signals import Interrupted
 from fewseg.platform.variants import expand, listed
 
@@ -118,3 +118,7 @@ def test_a_comparison_survives_a_stop_and_a_failure_and_repeats_nothing(phantoms
     assert rows["pict"]["gain"] == pytest.approx(dice["pict"] - dice["supervised"])
     assert results.document(result["run_id"], "comparison.json")["rows"] == result["rows"]
     json.dumps(result, allow_nan=False)
+
+    monkeypatch.setattr(jobs, "submit", lambda _, arguments, **__: fewseg.compare(**json.loads(json.dumps(arguments))))
+    submitted = fewseg.compare(phantoms, methods="pict[method.pseudo_loss=dice]", address="http://cluster", **brief)
+    assert (submitted["rows"], len(trained)) == (result["rows"], 4)

@@ -133,10 +133,22 @@ def test_names_stay_text_in_every_format(runs):
     assert len(lines) == 2 and not any(cell.startswith("=") for line in (header, *lines) for cell in line)
     bare = re.sub(r"\\.", "", reports.markdown(table))
     assert not re.search(r"[<\[$]|://", bare)
-    assert [line.count("|") for line in bare.splitlines() if line.startswith("|")] == [8] * 4 + [5] * 8
+    tables = [part.splitlines() for part in bare.split("\n\n") if part.startswith("|")]
+    assert tables and all(len(lines) == 4 and len({line.count("|") for line in lines}) == 1 for lines in tables)
     latex = reports.latex(table)
     assert r"\textbackslash{}input\{x\} 5\% \& \$" in latex and r"\nonsense" not in latex
     assert Image.open(io.BytesIO(reports.plot(table))).format == "PNG"
+
+
+@pytest.mark.parametrize("width", [10, 60, 500])
+def test_narrow_tables_lose_no_column(runs, width):
+    runs.add("pict", 0.5)
+    board = runs.rows()
+    headers = [grid[0] for grid in reports.grids(board, width)]
+    assert all(header[:2] == ["Labelled", "Method"] for header in headers)
+    whole = reports.cells(board)[0][2:] + reports.class_cells(board)[0][2:]
+    assert [name for header in headers for name in header[2:]] == whole
+    assert len(headers) == {10: 9, 60: 4, 500: 2}[width]
 
 
 def test_saving_replaces_nothing(tmp_path):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import fewseg
 from fewseg import FewsegError
 from fewseg.cli import app
-from fewseg.platform import results, studies, training
+from fewseg.platform import jobs, results, studies, training
 from fewseg.platform.signals import Interrupted
 from fewseg.trainers.spec import resolve_spec
 
@@ -85,6 +85,19 @@ def test_a_search_in_two_parts_equals_one_in_a_piece(simulate):
     assert simulate(curve, trials=5)["trials"] == second["trials"] and len(simulate.specs) == 8
     whole = simulate(curve, trials=8, settings={"memory_gb": 1})
     assert whole["run_id"] != first["run_id"] and course(whole) == course(second)
+
+
+def test_a_submitted_search_is_the_one_that_would_run_here(simulate, tmp_path, monkeypatch):
+    def submit(command, arguments, files, **_):
+        return {"job_id": "job", **getattr(fewseg, command)(**json.loads(json.dumps(arguments)), **files)}
+
+    monkeypatch.setattr(jobs, "submit", submit)
+    (tmp_path / "space.yaml").write_text("optimiser.rate: {low: 1e-4, high: 1e-1}")
+    (tmp_path / "config.yaml").write_text("ema: {decay: 0.5}")
+    options = {"trials": 2, "space": tmp_path / "space.yaml", "config": tmp_path / "config.yaml", "out": tmp_path}
+    there = simulate(lambda spec, step: 0.5, address="http://cluster", **options)
+    assert there == {"job_id": "job", **simulate(None, **options)}
+    assert [spec.ema.decay for spec in simulate.specs] == [0.5, 0.5]
 
 
 def test_a_fault_in_every_trial_ends_the_search_and_in_one_does_not(simulate):
