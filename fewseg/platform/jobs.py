@@ -21,6 +21,8 @@ from fewseg.platform.environment import jobs_address, redacted, variables
 REQUEST = "FEWSEG_JOB"
 # Starts the lines of a job's log that are meant for the submitter rather than for people.
 MARK = "fewseg-job: "
+# What Ray calls a deleted job that it has listed anew.
+WITHDRAWN = "Entrypoint not found."
 POLL_SECONDS = 1
 SECONDS_TO_SAVE = 120
 
@@ -74,6 +76,7 @@ def submit(
         if "result" in notes:
             return {"job_id": job_id, **notes["result"]}
         if "error" in notes and "accepted" not in notes:
+            time.sleep(2 * POLL_SECONDS)  # Ray's monitor lists a job anew if it is deleted before its last look
             client.delete_job(job_id)
             raise FewsegError(f"The cluster refused the job. {notes['error']}")
         info = client.get_job_info(job_id)
@@ -108,7 +111,7 @@ def note(kind: str, value: Any) -> None:
 def list(address: str | None = None) -> dict[str, Any]:
     """The cluster's submitted jobs, newest first."""
     with _connection(address) as client:
-        found = [_summary(info) for info in client.list_jobs() if info.submission_id]
+        found = [_summary(info) for info in client.list_jobs() if info.submission_id and info.entrypoint != WITHDRAWN]
     return {"jobs": sorted(found, key=lambda job: -(job["started"] or time.time()))}
 
 
