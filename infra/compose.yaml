@@ -109,7 +109,7 @@ services:
   dashboard:
     <<: *fewseg
     depends_on: [ray]
-    command: [fewseg, ui, --host=0.0.0.0, --port=8501]
+    command: [fewseg, ui, --host=0.0.0.0, --port=8501, "--mlflow-url=http://127.0.0.1:5000"]
     environment:
       <<: *client
       RAY_ADDRESS: http://ray:8265

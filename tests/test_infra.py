@@ -159,9 +159,13 @@ def test_every_password_is_required_and_drawn_at_random_once(compose, tmp_path):
 def test_the_servers_commands_have_the_options_that_they_are_given(compose, launched):
     from mlflow.cli import server
     from ray.scripts.scripts import start
+    from typer.main import get_command
+
+    from fewseg.cli import app
 
     commands = [(server, compose["services"]["mlflow"]["command"]), (start, compose["services"]["ray"]["command"])]
     commands += [(start, launched[f"{node}_start_ray_commands"][-1].split()) for node in ("head", "worker")]
+    commands += [(get_command(app).commands["ui"], compose["services"]["dashboard"]["command"])]
     for command, words in commands:
         given = {word.partition("=")[0] for word in words if word.startswith("--")}
         assert given <= {option for parameter in command.params for option in parameter.opts}

@@ -41,9 +41,12 @@ def rows(
         kin[runs[0]["cohort"], _split(runs[0]), runs[0]["labelled"]].append(runs)
     table = []
     for family in kin.values():
+        firsts = [runs[0] for runs in family]
+        variants, varying = _variants(firsts), _varying(firsts)
+        supervised = [runs for runs in family if runs[0]["method"] == BASELINE]
         for runs in family:
-            first, baseline = runs[0], _baseline(runs[0], family)
-            variant = (labels or {}).get(first["id"]) or _variant(first, [other[0] for other in family])
+            first, baseline = runs[0], _baseline(runs[0], supervised, varying)
+            variant = (labels or {}).get(first["id"]) or variants[first["id"]]
             gain = _gain(runs, baseline, scores) if baseline else dict.fromkeys(("gain", "gain_interval", "baseline"))
             table.append({"method": first["method"], "variant": variant, **_summary(runs, scores), **gain})
     return [row for board in boards(table) for row in board]
@@ -102,33 +105,38 @@ def _groups(records: Iterable[Record]) -> list[list[Record]]:
     return [[runs[seed] for seed in sorted(runs)] for runs in reversed(found.values())]
 
 
-def _differences(one: Record, other: Record) -> set[str]:
-    ours, theirs = _recipe(one), _recipe(other)
-    return {key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)}
+def _varying(records: Sequence[Record]) -> set[str]:
+    """The settings on which the recipes do not all agree."""
+    recipes = [_recipe(record) for record in records]
+    return {key for key in set().union(*recipes) if any(one.get(key) != recipes[0].get(key) for one in recipes)}
 
 
-def _variant(run: Record, family: Sequence[Record]) -> str:
-    """The method, with whatever settings tell this recipe from the others that the table would show alike."""
-    alike = [o for o in family if all(o[key] == run[key] for key in ("method", "network", "preset"))]
-    keys = sorted(key for key, value in _recipe(run).items() if any(o["settings"].get(key) != value for o in alike))
-    if any(other["preset"] != run["preset"] for other in family):
-        keys.insert(0, "preset")
-    values = [run["settings"][key] for key in keys]
-    shown = [f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in zip(keys, values, strict=True)]
-    return f"{run['method']}[{','.join(shown)}]" if keys else run["method"]
+def _variants(family: Sequence[Record]) -> dict[str, str]:
+    """Each run's method, with whatever settings tell its recipe from the others that the table would show alike."""
+    alike = defaultdict(list)
+    for run in family:
+        alike[run["method"], run["network"], run["preset"]].append(run)
+    preset = ["preset"] if len({run["preset"] for run in family}) > 1 else []
+    names = {}
+    for runs in alike.values():
+        keys = preset + sorted(_varying(runs))
+        for run in runs:
+            values = {key: run["settings"][key] for key in keys if key in run["settings"]}
+            shown = [f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items()]
+            names[run["id"]] = f"{run['method']}[{','.join(shown)}]" if shown else run["method"]
+    return names
 
 
-def _baseline(run: Record, family: Sequence[list[Record]]) -> list[Record] | None:
+def _baseline(run: Record, supervised: Sequence[list[Record]], varying: set[str]) -> list[Record] | None:
     """The supervised recipe on the same labels that is nearest to this one."""
     if run["method"] == BASELINE:
         return None
-    candidates = [
-        runs
-        for runs in family
-        if (runs[0]["method"], runs[0]["fingerprint"]) == (BASELINE, run["fingerprint"])
-        and _differences(run, runs[0]).isdisjoint(_LIKE_FOR_LIKE)
-    ]
-    return min(candidates, key=lambda runs: len(_differences(run, runs[0])), default=None)
+    candidates = []
+    for runs in supervised:
+        differences = {key for key in varying if run["settings"].get(key) != runs[0]["settings"].get(key)}
+        if runs[0]["fingerprint"] == run["fingerprint"] and differences.isdisjoint(_LIKE_FOR_LIKE):
+            candidates.append((len(differences), runs))
+    return min(candidates, key=lambda pair: pair[0])[1] if candidates else None
 
 
 def _final(runs: Sequence[Record], name: str) -> list[float]:

@@ -108,7 +108,10 @@ def _carry_out(recipe: _Recipe, space: Space | None, pinned: set[str], wanted: i
         done = sum(trial["state"] != "INTERRUPTED" for trial in trials)
         wanted = max(wanted, len(trials))
         data = PurePath(base.source).name
-        about = {"params": base.model_dump(mode="json"), "tags": {"data": data, "study": key, "cohort": dataset.cohort}}
+        about: dict[str, Any] = {
+            "params": base.model_dump(mode="json"),
+            "tags": {"data": data, "study": key, "cohort": dataset.cohort},
+        }
         with (
             room_for(base, wanted - done, parallel) as room,
             tracking.reopen(earlier) if earlier else tracking.start("tune", f"{data} search", **about) as run,

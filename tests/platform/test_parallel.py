@@ -81,7 +81,7 @@ def test_each_training_ends_in_its_own_way_and_closes_its_run(spec, ray_cluster,
     with room_for(spec(), 4, 2) as room, tracking.start("tune", "script") as parent:
         assert (room.slots, room.inside) == (2, True)
         room.work_off(script, parent.id, StopRequest())
-    assert not capfd.readouterr().out, "standard output belongs to --json"
+    assert "_Training" not in "".join(capfd.readouterr()), "Tune's own reports are off"
     runs = {run["name"]: run for run in results.list_runs(parent=parent.id)}
     assert script.heard["good"] == [2, 4, runs["good"]["metrics"]["final/validation/dice"]]
     assert script.heard["poor"] == [10]

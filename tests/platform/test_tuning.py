@@ -67,7 +67,7 @@ def test_a_long_warm_up_that_lags_and_then_wins_is_not_stopped(simulate):
         late = spec.warmup.length == 1
         return 0.9 if late and step == 100 else 0.5 if spec.warmup.length == 0.2 else 0.3
 
-    result = simulate(curve, trials=9, space={"warmup.length": [0.1, 0.2, 0.5, 1]})
+    result = simulate(curve, trials=9, space={"warmup.length": [0.1, 0.2, 0.5, 1]}, settings={"warmup.shape": "linear"})
     ends = {trial["params"]["warmup.length"]: (trial["state"], trial["step"]) for trial in result["trials"]}
     assert ends == {0.1: ("PRUNED", 40), 0.2: ("COMPLETE", 100), 0.5: ("PRUNED", 60), 1: ("COMPLETE", 100)}
     assert result["best"]["params"] == {"warmup.length": 1}
