@@ -67,7 +67,8 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
             if fruitless >= MOST_FRUITLESS_TRIES:
                 raise FewsegError(f"The workers failed {fruitless} times in a row. The last time:\n{seen['failure']}")
             since = "the last checkpoint" if (folder / CHECKPOINT).exists() else "the start"
-            warn(f"A worker failed or was lost ({seen['failure'].splitlines()[-1][:200]}). Going on from {since}.")
+            reason = seen["failure"].splitlines()[-1].strip()[:200]
+            warn(f"A worker failed or was lost ({reason}). Going on from {since}.")
     finally:
         ray.kill(mailbox)  # workers that are still to start find it gone, and end
         shutil.rmtree(storage, ignore_errors=True)

@@ -199,7 +199,8 @@ def _connection(address: str | None) -> Iterator[Any]:
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+    for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with variables({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):  # either would override `address`
             client = JobSubmissionClient(address)
