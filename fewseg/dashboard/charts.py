@@ -49,12 +49,12 @@ def show(key: str, traces: Sequence[Trace], x: str, y: str, height: int = 300, *
     )
 
 
-def line(name: object, x: Sequence[Any], y: Sequence[Any], colour: str, **more: Any) -> Trace:
+def line(name: object, x: Any, y: Any, colour: str, **more: Any) -> Trace:
     trace = {"type": "scatter", "mode": "lines+markers", "name": text(name), "x": x, "y": y}
     return merged(trace, {"line": {"color": colour, "width": 2}, "marker": {"color": colour, "size": 5}}, more)
 
 
-def dots(name: object, x: Sequence[Any], y: Sequence[Any], colour: str, **more: Any) -> Trace:
+def dots(name: object, x: Any, y: Any, colour: str, **more: Any) -> Trace:
     return merged(line(name, x, y, colour, mode="markers"), more)
 
 

@@ -69,8 +69,12 @@ def figures(values: Mapping[str, object]) -> None:
     html('<div class="figures">{}</div>', joined(one.format(*pair) for pair in values.items()))
 
 
+def mlflow_url(record: Record) -> str:
+    return f"{results.link(record, MLFLOW)}?workflowType=machine_learning"  # or it opens its menus for language models
+
+
 def mlflow_link(record: Record, text: object = "Open") -> Markup:
-    return Markup('<a href="{}" target="_blank">{}</a>').format(results.link(record, MLFLOW), text)
+    return Markup('<a href="{}" target="_blank">{}</a>').format(mlflow_url(record), text)
 
 
 def table(
@@ -156,7 +160,9 @@ def pick_data(records: Sequence[Record]) -> list[Record]:
     """The runs of one data set and split. The choice holds from page to page."""
     groups = overview.cohorts(records)
     names = overview.cohort_names(groups)
-    return groups[st.selectbox("Data set", groups, format_func=names.get, key="cohort", persist_state="session")]
+    return groups[
+        st.selectbox("Data set", groups, format_func=names.__getitem__, key="cohort", persist_state="session")
+    ]
 
 
 def run_name(record: Record) -> str:

@@ -150,7 +150,7 @@ def show_surfaces(maps: Sequence[tuple[str, np.ndarray]], grid: Grid, names: Seq
         scene[f"{axis}axis"] = {"visible": False, "range": [float(low), float(high)]}
         scene["aspectratio"][axis] = float((high - low) / longest)
     traces, layout, titles, share = [], {}, [], 1 / len(maps)
-    light = {"lighting": {"ambient": 0.55, "diffuse": 0.7, "specular": 0.15}, "hoverinfo": "name"}
+    light = {"lighting": {"ambient": 0.68, "diffuse": 0.7, "specular": 0.15}, "hoverinfo": "name"}
     for number, ((title, _), found) in enumerate(zip(maps, built, strict=True)):
         key = f"scene{number + 1 if number else ''}"
         layout[key] = scene | {"domain": {"x": [number * share, min(1, (number + 1) * share)], "y": [0, 1]}}

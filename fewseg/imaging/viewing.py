@@ -129,7 +129,7 @@ class Slices:
         size = max(1, round(side * min(self.aspect, 1))), max(1, round(side / max(self.aspect, 1)))
 
         def cut(array: np.ndarray) -> np.ndarray:
-            return upright(array, self.grid, self.plane)[0][index, *self._crop]
+            return upright(array, self.grid, self.plane)[0][index][self._crop]
 
         def fitted(plane: np.ndarray, how: Image.Resampling) -> np.ndarray:
             return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(size, how))

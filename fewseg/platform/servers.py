@@ -52,31 +52,36 @@ class _Server:
 
 
 def ui(
-    port: int | None = None, *, host: str = LOOPBACK, on_ready: Callable[[dict[str, str]], None] | None = None
+    port: int | None = None,
+    *,
+    host: str = LOOPBACK,
+    mlflow_url: str | None = None,
+    on_ready: Callable[[dict[str, str]], None] | None = None,
 ) -> dict[str, str]:
     """Serve the dashboard on `port`, and the MLflow UI, until Ctrl-C or SIGTERM.
 
     Returns the addresses, `dashboard` and `mlflow`, which are printed, or given to `on_ready`, once both answer.
-    A team's tracking server is its own MLflow UI, so none is started for it.
+    A team's tracking server is its own MLflow UI, so none is started for it; nor with `mlflow_url`, the address at
+    which browsers reach one.
     """
     port = _free_port(host, port, DASHBOARD_PORT)
     reachable = LOOPBACK if host == "0.0.0.0" else host
-    addresses = {"dashboard": f"http://{reachable}:{port}", "mlflow": redacted(store.tracking_uri())}
+    addresses = {"dashboard": f"http://{reachable}:{port}", "mlflow": redacted(mlflow_url or store.tracking_uri())}
     if host not in (LOOPBACK, "localhost"):
         warn(f"The dashboard has no login: whoever can reach port {port} on {host} can see the runs and their scans.")
     with suppress(KeyboardInterrupt), stop_requests(), ExitStack() as stack:
         # Uploads pass through here, so they go with it even if the dashboard is killed.
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ui-", dir=home()))
         waits = []
-        if not store.is_server():
+        if not (mlflow_url or store.is_server()):
             own = _free_port(LOOPBACK, None, MLFLOW_PORT + (port == MLFLOW_PORT))
             addresses["mlflow"] = f"http://{LOOPBACK}:{own}"
             mlflow = stack.enter_context(_running("The MLflow UI", "platform.mlflow_ui", scratch, own))
             waits.append((mlflow, LOOPBACK, own, "/health"))
         dashboard = _running("The dashboard", "dashboard", scratch, host, port, addresses["mlflow"])
         waits.append((stack.enter_context(dashboard), reachable, port, "/_stcore/health"))
-        for server, *where in waits:
-            server.await_answer(*where)  # type: ignore[arg-type]
+        for server, address, number, path in waits:
+            server.await_answer(address, number, path)
         (on_ready or _announce)(addresses)
         while True:
             time.sleep(0.5)
@@ -105,7 +110,7 @@ def _free_port(host: str, wanted: int | None, usual: int) -> int:
             with socket.create_server((host, port)) as listener:
                 return listener.getsockname()[1]
         except (OSError, OverflowError) as error:
-            cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+            cause = str(error).partition(" (while")[0].rstrip(".")
     raise FewsegError(f"Cannot listen on {host} at port {port}: {cause}. Choose another --port or --host.")
 
 

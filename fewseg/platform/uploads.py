@@ -83,11 +83,13 @@ def _refers_elsewhere(path: Path) -> bool:
             return any(isinstance(one, h5py.Dataset) and (one.external or one.is_virtual) for one in file.values())
     if formats.SUFFIXES.get(suffix) != "itk":
         return False
-    with path.open("rb") as file:
+    with path.open("rb") as lines:
         if suffix in (".mha", ".mhd"):
-            line = next((line for line in file if b"ElementDataFile" in line), b"")
-            return bool(line) and not re.fullmatch(rb"ElementDataFile *= *(LOCAL|Local|local)", line.strip())
-        header = b"".join(takewhile(lambda line: line.strip(b"\r\n"), file))
+            for line in lines:
+                if b"ElementDataFile" in line:
+                    return not re.fullmatch(rb"ElementDataFile *= *(LOCAL|Local|local)", line.strip())
+            return False
+        header = b"".join(takewhile(lambda line: line.strip(b"\r\n"), lines))
         return bool(re.search(rb"(?i)(^|[\r\n])\s*data\s*file\s*:", header))
 
 

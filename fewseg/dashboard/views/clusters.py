@@ -71,7 +71,10 @@ def _result(source: SpectralInput, settings: SpectralSettings, identity: str, re
         name = parts.swatch(_colour(row["cluster"]), row["cluster"])
         size = f"{row['pixels']:,} ({row['share']:.1%})"
         lines.append([name, row["material"], matches, size, parts.number(row["confidence"], digits=3)])
-    parts.table("Clusters", lines, text=(0, 1, 2))
+    if settings.edges:
+        parts.table("Clusters", lines, text=(0, 1, 2))
+    else:
+        parts.table("Clusters", [[line[0], *line[3:]] for line in lines])
     hints = [] if settings.edges else ["Give the bin edges to name the materials."]
     hints += [f"Guided by {len(regions)} seed regions; seeds.npy is in “All files”."] if regions else []
     inputs = ", on the inputs in “All files”" if source.synthetic else ""
@@ -85,9 +88,10 @@ def _bare(layout: dict[str, Any]) -> dict[str, Any]:
 
 def _scatter(result: Result, height: int) -> None:
     points, labels = result.scatter(3000)
+    x, y = points.T
     look = {"marker": {"size": 3, "opacity": 0.6}, "hoverinfo": "name"}
     traces = [
-        charts.dots(f"cluster {cluster}", *points[labels == cluster].T, _colour(cluster), **look)
+        charts.dots(f"cluster {cluster}", x[labels == cluster], y[labels == cluster], _colour(cluster), **look)
         for cluster in np.unique(labels).tolist()
     ]
     charts.show("scatter", traces, "First component", "Second component", height, showlegend=False)
@@ -110,7 +114,7 @@ def _spectra(result: Result, height: int) -> None:
 def _bins(source: SpectralInput, settings: SpectralSettings, index: int) -> None:
     planes = views.planes(source.bins, index)
     starts = {s: f"{s + 1} to {min(s + BINS_A_PAGE, len(planes))}" for s in range(0, len(planes), BINS_A_PAGE)}
-    start = st.selectbox("Bins shown", starts, format_func=starts.get, width=160) if len(starts) > 1 else 0
+    start = st.selectbox("Bins shown", starts, format_func=starts.__getitem__, width=160) if len(starts) > 1 else 0
     shown = range(start, min(start + BINS_A_PAGE, len(planes)))
     across = 4 if len(shown) > 6 else 3 if len(shown) == 6 else max(3, len(shown))
     edges = settings.edges if len(settings.edges or ()) == len(planes) + 1 else None
@@ -138,7 +142,7 @@ def _seeds(source: SpectralInput, regions: list, index: int) -> None:
         numbers = range(1, min(max([5, *marked]) + 1, MAX_CLUSTERS) + 1)
         number = st.pills("Material", numbers, default=1, required=True, key="material", wrap=True) or 1
         with st.container(horizontal=True):
-            st.button("Undo", on_click=lambda: regions and regions.pop(), disabled=not regions)
+            st.button("Undo", on_click=regions.__delitem__, args=[slice(-1, None)], disabled=not regions)
             st.button("Clear", on_click=regions.clear, disabled=not regions)
         parts.legend(parts.swatch(_colour(mark), f"Material {mark}") for mark in marked)
     boxes = [

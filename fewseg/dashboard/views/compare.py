@@ -48,7 +48,9 @@ def _pick_runs(records: list[Record]) -> list[Record]:
     if trained and len(trained) < len(records) and not st.toggle("Include the trials of searches"):
         records = trained
     names = {record["id"]: parts.run_name(record) for record in records}
-    chosen = st.multiselect("Runs", names, format_func=names.get, placeholder="All", key=f"runs {records[0]['cohort']}")
+    chosen = st.multiselect(
+        "Runs", names, format_func=names.__getitem__, placeholder="All", key=f"runs {records[0]['cohort']}"
+    )
     return [record for record in records if not chosen or record["id"] in chosen]
 
 
@@ -59,8 +61,10 @@ def _pick_rows(table: list[Row]) -> list[Row]:
         return []
     splits = sorted(boards)
     rows = boards[st.radio("Scored on", splits, horizontal=True) if len(splits) > 1 else splits[0]]
-    methods = st.multiselect("Methods", sorted({row["method"] for row in rows}), placeholder="All")
-    counts = st.multiselect("Labelled patients", sorted({row["labelled"] for row in rows}), placeholder="All")
+    methods = st.multiselect("Methods", sorted({row["method"] for row in rows}), placeholder="All", key="methods")
+    counts = st.multiselect(
+        "Labelled patients", sorted({row["labelled"] for row in rows}), placeholder="All", key="counts"
+    )
     return [r for r in rows if (not methods or r["method"] in methods) and (not counts or r["labelled"] in counts)]
 
 
@@ -69,7 +73,7 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
     start = 0
     if len(rows) > ROWS_A_PAGE:
         starts = {s: f"{s + 1} to {min(s + ROWS_A_PAGE, len(rows))}" for s in range(0, len(rows), ROWS_A_PAGE)}
-        start = st.sidebar.selectbox(f"Rows, of {len(rows)}", starts, format_func=starts.get)
+        start = st.sidebar.selectbox(f"Rows, of {len(rows)}", starts, format_func=starts.__getitem__)
     wanted = rows[start : start + ROWS_A_PAGE]
     shown = _in_full([(row["runs"], row["baseline"], row["variant"]) for row in wanted], wanted, records)
     with st.container(horizontal=True, vertical_alignment="center"):

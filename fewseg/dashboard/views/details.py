@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from fewseg.dashboard import charts, parts, style
-from fewseg.platform import overview, reports, results
+from fewseg.platform import overview, reports
 from fewseg.platform.leaderboard import Row
 from fewseg.platform.results import Record
 
@@ -68,7 +68,7 @@ def _learning(charted: dict[str, Row], firsts: list[Record]) -> None:
         names[key] = f"Loss, {key.removeprefix('loss/')}"
     names["images_per_second"] = "Images a second"
     controls, drawn = st.columns([1, 4])
-    metric = controls.selectbox("Curve", names, format_func=names.get)
+    metric = controls.selectbox("Curve", names, format_func=names.__getitem__)
     along = controls.radio("Against", ["Step", "Wall time"])
     traces = []
     for (name, row), colour in zip(charted.items(), style.SERIES, strict=False):
@@ -120,8 +120,8 @@ def _cases(charted: dict[str, Row]) -> None:
 
 def _settings(names: list[str], firsts: list[Record]) -> None:
     if differing := overview.differing_settings(firsts):
-        lines = [["Setting", *names], *([key, *map(parts.setting, values)] for key, values in differing.items())]
-        parts.table("Settings that differ", lines, text=range(len(names) + 1))
+        lines = [[key, *map(parts.setting, values)] for key, values in differing.items()]
+        parts.table("Settings that differ", [["Setting", *names], *lines], text=range(len(names) + 1))
     else:
         parts.note("No setting differs between these rows.")
 
@@ -134,7 +134,7 @@ def run_list(records: Sequence[Record]) -> None:
             "State": _STATES.get(record["status"], record["status"]),
             "Started": datetime.fromtimestamp(record["started"], UTC).astimezone().strftime("%Y-%m-%d %H:%M"),
             "Id": record["id"],
-            "MLflow": results.link(record, parts.MLFLOW),
+            "MLflow": parts.mlflow_url(record),
             "Remarks": record["error"] or record["tags"].get("warnings", ""),
         }
         for record in records

@@ -49,7 +49,7 @@ class Subject:
             from fewseg.trainers.runtime import explain_out_of_memory
 
             model = _model(run_id)
-            enhanced = model.job["scoring"]["enhanced"]  # as it was scored
+            enhanced = self.truth is None or model.job["scoring"]["enhanced"]  # as `predict`, or as it was scored
             with st.spinner("Segmenting", show_time=True), _ONE_AT_A_TIME, explain_out_of_memory("Crop the scan."):
                 result = model.segment(self.scan, tta=enhanced, clean=enhanced, uncertainty=kind == "uncertainty")
                 self._known[run_id, "labels"], self._known[run_id, kind] = result.labels, getattr(result, kind)
@@ -88,11 +88,14 @@ def page() -> None:
 def _pick_models(records: list[Record]) -> dict[str, Record]:
     """By their titles. At first: the best model that has a baseline, and that baseline."""
     by_id = {record["id"]: record for record in records}
-    rows = sorted(parts.ranking(records), key=lambda row: (not row["baseline"], -row["dice"]))
+    trained = [record for record in records if "trial" not in record["tags"]]
+    rows = sorted(parts.ranking(trained or records), key=lambda row: (not row["baseline"], -row["dice"]))
     usual = [rows[0]["runs"][0], *(rows[0]["baseline"] or [])[:1]] if rows else [records[0]["id"]]
     names = {run_id: parts.run_name(record) for run_id, record in by_id.items()}
     key = f"models {records[0]['cohort']}"
-    ids = st.multiselect("Models", names, usual, format_func=names.get, max_selections=MOST_MODELS, key=key, wrap=True)
+    ids = st.multiselect(
+        "Models", names, usual, format_func=names.__getitem__, max_selections=MOST_MODELS, key=key, wrap=True
+    )
     chosen = [by_id[run_id] for run_id in ids]
     for form in ("{method}", "{method}, {labelled} labelled", "{method}, seed {seed}", "{method} ({id:.6})"):
         if len(titled := {form.format(**record): record for record in chosen}) == len(chosen):
@@ -163,12 +166,13 @@ def _show(subject: Subject, runs: dict[str, str]) -> None:
     with st.container():  # for the spinners, which would otherwise displace the viewer and make it start afresh
         if view != "3D" and layer == "Uncertainty":  # it brings the labels with it, in one pass
             doubts = [subject.segmented(run_id, "uncertainty") for run_id in runs.values()]
-        maps = [("Truth", truth)] * (truth is not None) + [(t, subject.segmented(run)) for t, run in runs.items()]
+        maps = [] if truth is None else [("Truth", truth)]
+        maps += [(title, subject.segmented(run_id)) for title, run_id in runs.items()]
     with st.container():
         if view == "3D":
             viewer.show_surfaces(maps, grid, subject.classes.names)
         else:
-            labels = [values for _, values in maps if values is not None]
+            labels = [values for _, values in maps]
             drawn = doubts if layer == "Uncertainty" else labels[-len(runs) :]
             panels = [viewing.Panel(), *([] if truth is None else [viewing.Panel(truth)])]
             panels += [viewing.Panel(values, layer.lower()) for values in drawn]  # type: ignore[arg-type]
@@ -188,7 +192,7 @@ def _slices(
     image = scan.array[channel]
     low, high = map(float, viewing.usual_window(image))
     step = float(f"{((high - low) or 1) / 20:.1g}")
-    form = {"step": step, "format": "%.0f" if step >= 1 else "%.3g"}
+    form: dict[str, Any] = {"step": step, "format": "%.0f" if step >= 1 else "%.3g"}
     width = st.sidebar.number_input(
         "Window", step / 100, value=(high - low) or 1.0, key=f"window {place} {channel}", **form
     )

@@ -1,6 +1,6 @@
 """Spectral: uploaded energy bins, or the phantom, clustered into materials."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import streamlit as st
@@ -8,6 +8,7 @@ import streamlit as st
 from fewseg import spectral
 from fewseg.dashboard import parts
 from fewseg.dashboard.views import clusters
+from fewseg.errors import FewsegError
 from fewseg.platform import uploads
 from fewseg.platform.uploads import SpectralInput
 from fewseg.settings import validated
@@ -37,7 +38,12 @@ def page() -> None:
     identity = str([[file.file_id for file in group] for group in files]) + str(layout)
     if own:
         count = len(settings.edges or ())  # it tells which axis of a volume holds the bins
-        source = parts.kept("bins", (identity, count), lambda: uploads.read_spectral(*files, settings), "Reading")
+        read = partial(uploads.read_spectral, files[0], files[1], files[2], settings)
+        try:
+            source = parts.kept("bins", (identity, count), read, "Reading")
+        except FewsegError as error:
+            where = "\nHere, that option is on the left, under “Air scan, mask, layout”." * (" --" in str(error))
+            return parts.notice(f"{error}{where}")
     else:
         source = _phantom()[0]
     return clusters.show(source, settings, identity)
@@ -61,7 +67,7 @@ def _pick_settings(edges: str) -> dict[str, Any]:
     return {
         "method": left.selectbox("Method", METHODS),
         "clusters": right.selectbox("Clusters (k)", range(MAX_CLUSTERS + 1), format_func=lambda k: str(k or "Auto")),
-        "energy": left.selectbox("Energy", _ENERGIES, format_func=_ENERGIES.get),
+        "energy": left.selectbox("Energy", _ENERGIES, format_func=_ENERGIES.__getitem__),
         "reduce": right.selectbox("Reduction", ["", *REDUCTIONS], format_func=lambda name: name or "Auto"),
         "edges": st.text_input("Bin edges in keV", edges, placeholder="To name the materials").strip(),
     }
