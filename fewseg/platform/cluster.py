@@ -7,10 +7,11 @@ import secrets
 import shutil
 import signal
 import site
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +40,11 @@ def connected(cpus: int = 1, *, dashboard: bool = False) -> Iterator[None]:
     """
     if ray.is_initialized():
         yield
-    elif address := cluster_address():
-        with _attached(address):
-            yield
-    else:
-        with _embedded(cpus, dashboard):
-            yield
+        return
+    address = cluster_address()
+    # Ray reports a lost worker on standard output, which belongs to --json.
+    with redirect_stdout(sys.stderr), _attached(address) if address else _embedded(cpus, dashboard):
+        yield
 
 
 def capacity() -> dict[str, float]:
