@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test lint docs benchmark install
 
 demo: .venv/installed
 	$(BIN)/fewseg demo
@@ -14,6 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/write_settings.py
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -53,6 +53,6 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
 
     columns = list(dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
-    table = [columns, *([row.get(column) for column in columns] for row in rows)]
+    table: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows([inert(cell) for cell in line] for line in table)
     return text.getvalue()

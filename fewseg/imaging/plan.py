@@ -1,7 +1,7 @@
 """The plan: how scans are laid out, scaled, cut into patches and flipped. It travels with the model."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -47,6 +47,8 @@ class PlanSettings(Settings):
     """Axes that training and test-time augmentation may flip. Unset: none if a class belongs to one side."""
     turns: bool | None = None
     """Whether training may turn slices by quarter-turns."""
+    clean: bool = True
+    """Whether a class that is one piece in every labelled case keeps only its largest piece, in drafts too."""
 
 
 class Layout(Settings):
@@ -62,7 +64,8 @@ class Layout(Settings):
             array = np.moveaxis(array, slice_axis(upright) - 3, -3)
         if self.crop:
             sides = zip(array.shape[-len(self.crop) :], self.crop, strict=True)
-            array = array[..., *(slice(max(0, side - keep) // 2, (side + keep) // 2) for side, keep in sides)]
+            kept: Any = ..., *(slice(max(0, side - keep) // 2, (side + keep) // 2) for side, keep in sides)
+            array = array[kept]
         return array
 
     def extent(self, grid: Grid) -> tuple[tuple[int, ...], tuple[float, ...] | None]:

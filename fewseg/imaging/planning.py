@@ -65,7 +65,7 @@ def _derive(dataset: Dataset, settings: PlanSettings) -> Plan:
         flips=flips,
         turns=layout.dims == 2 and {"y", "x"} <= set(flips) if settings.turns is None else settings.turns,
         sided=sided,
-        one_piece=_agreed([study.one_piece for study in studies], 1.0),
+        one_piece=_agreed([study.one_piece for study in studies], 1.0) if settings.clean else (),
     )
 
 

@@ -61,7 +61,7 @@ class Model:
 
     def save(self, folder: Path) -> None:
         parts = {"network": self.settings, "plan": self.plan, "classes": self.classes}
-        record = {name: part.model_dump(mode="json") for name, part in parts.items()}
+        record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
         with atomic(folder) as draft:
             draft.mkdir()
             save_file(storable(self.network.state_dict()), draft / "weights.safetensors")

@@ -66,13 +66,27 @@ class Optimiser:
     @torch.no_grad()
     def step(self) -> None:
         state, decay = self._state, self.settings.weight_decay
-        tensors: Any = self._rest, [weight.grad for weight in self._rest], state["momentum"]
+        gradients: list[Any] = [weight.grad for weight in self._rest]
         options: dict[str, Any] = {"lr": self.rate, "weight_decay": decay, "fused": True, "maximize": False}
         if self.settings.name == "sgd":
-            sgd(*tensors, momentum=_MOMENTUM, dampening=0, nesterov=False, **options)
+            sgd(
+                self._rest,
+                gradients,
+                list(state["momentum"]),
+                momentum=_MOMENTUM,
+                dampening=0,
+                nesterov=False,
+                **options,
+            )
         else:
-            options |= {"beta1": _MOMENTUM, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
-            adamw(*tensors, state["square"], [], state["count"], capturable=self.rate.is_cuda, **options)
+            options |= {
+                "beta1": _MOMENTUM,
+                "beta2": 0.999,
+                "eps": 1e-8,
+                "amsgrad": False,
+                "capturable": self.rate.is_cuda,
+            }
+            adamw(self._rest, gradients, state["momentum"], state["square"], [], state["count"], **options)
         for weight, momentum in zip(self._filters, state["filter_momentum"], strict=True):
             assert weight.grad is not None
             ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM).movedim(1, -1)

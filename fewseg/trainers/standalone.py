@@ -85,7 +85,7 @@ class Labeller:
             cosines = _DIRECTIONS @ directions
             orders = [list(order) for order in permutations(range(3)) if 1 not in shape or shape[order[0]] == 1]
             order = max(orders, key=lambda order: np.abs(cosines[range(3), order]).sum())
-            array = np.flip(array, [1 + stored for axis, stored in enumerate(order) if cosines[axis, stored] < 0])
+            array = np.flip(array, tuple(1 + stored for axis, stored in enumerate(order) if cosines[axis, stored] < 0))
         if self.plan["dims"] == 2:
             thickness = (shape**-0.5 if spacing is None else np.array(spacing))[order]
             thickest = thickness.argmax() if thickness.max() > 1.6 * np.median(thickness) else 0
@@ -93,7 +93,8 @@ class Labeller:
         array = array.transpose(0, *(1 + axis for axis in order))
         if crop := self.plan["crop"]:
             sides = zip(array.shape[-len(crop) :], crop, strict=True)
-            array = array[..., *(slice(max(0, side - keep) // 2, (side + keep) // 2) for side, keep in sides)]
+            kept: Any = ..., *(slice(max(0, side - keep) // 2, (side + keep) // 2) for side, keep in sides)
+            array = array[kept]
         return array, None if spacing is None else np.array(spacing)[order]
 
     def _prepared_shape(self, shape: tuple[int, ...], spacing: np.ndarray | None) -> tuple[int, ...]:
