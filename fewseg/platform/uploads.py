@@ -89,8 +89,8 @@ def _refers_elsewhere(path: Path) -> bool:
                 if b"ElementDataFile" in line:
                     return not re.fullmatch(rb"ElementDataFile *= *(LOCAL|Local|local)", line.strip())
             return False
-        header = b"".join(takewhile(lambda line: line.strip(b"\r\n"), lines))
-        return bool(re.search(rb"(?i)(^|[\r\n])\s*data\s*file\s*:", header))
+        header = list(takewhile(lambda line: line.strip(b"\r\n"), lines))
+        return bool(re.search(rb"(?i)(^|[\r\n])\s*data\s*file\s*:", b"".join(header)))
 
 
 @contextmanager

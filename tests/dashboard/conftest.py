@@ -14,6 +14,7 @@ from benchmarks import browser as launch
 from fewseg.platform.environment import variables
 
 PATIENCE_MS = 180_000
+FRESH = "[data-stale=false]"
 # A formula, a picture and a tag, to whatever takes a name for more than text.
 NAME = "=1+1 ![x](y) <img src=z> $a_b$"
 
@@ -23,6 +24,8 @@ class Visitor:
 
     def __init__(self, page, address, downloads):
         self.page, self.address, self.downloads = page, address, downloads
+        # While a page is redrawn, an element's old copy may stand beside the new one. Look through this to see one.
+        self.fresh = page.locator(f"[data-testid=stElementContainer]{FRESH}")
 
     def open(self, path=""):
         self.page.goto(f"{self.address}/{path}")
@@ -34,30 +37,30 @@ class Visitor:
 
     def press(self, name, role="radio"):
         self.settle()
-        self.page.get_by_role(role, name=name, exact=True).click()
+        (self.page if role in ("link", "tab") else self.fresh).get_by_role(role, name=name, exact=True).click()
 
     def pick(self, label, option):
         self.settle()
-        self.page.get_by_role("combobox", name=label).click()
+        self.fresh.get_by_role("combobox", name=label).click()
         self.page.get_by_role("option", name=option, exact=True).click()
         self.page.keyboard.press("Escape")
 
     def upload(self, key, *paths):
-        self.page.locator(f".st-key-{key} input[type=file]").set_input_files(paths)
+        self.page.locator(f".st-key-{key}{FRESH} input[type=file]").set_input_files(paths)
 
     def download(self, label):
         self.settle()
         with self.page.expect_download() as started:
-            self.page.get_by_test_id("stDownloadButton").get_by_text(label, exact=True).locator("visible=true").click()
+            self.fresh.get_by_test_id("stDownloadButton").get_by_text(label, exact=True).locator("visible=true").click()
         path = self.downloads / started.value.suggested_filename
         started.value.save_as(path)
         return path
 
     def table(self, name):
-        return self.page.get_by_role("table", name=name, exact=True)
+        return self.fresh.get_by_role("table", name=name, exact=True)
 
     def chart(self, key):
-        return self.page.locator(f".st-key-{key}")
+        return self.page.locator(f".st-key-{key}{FRESH}")
 
     def sees(self, text):
         expect(self.page.get_by_text(text).first).to_be_visible()
@@ -122,7 +125,7 @@ def when_empty(browser, server):
             visitor.press(title, "link")
             visitor.sees(f"No {heading} yet")
             visitor.settle()
-            texts[title] = visitor.page.get_by_test_id("stCode").filter(has_text="fewseg").inner_text()
+            texts[title] = visitor.fresh.get_by_test_id("stCode").filter(has_text="fewseg").inner_text()
     return texts
 
 

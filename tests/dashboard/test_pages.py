@@ -34,12 +34,12 @@ def traces(visitor, key, kind=".scatterlayer .trace"):
 
 def picture(visitor, name):
     """The pixels of one of the viewer's panels."""
-    source = visitor.page.get_by_role("img", name=name, exact=True).evaluate("image => image.src")
+    source = visitor.fresh.get_by_role("img", name=name, exact=True).evaluate("image => image.src")
     return np.asarray(Image.open(io.BytesIO(visitor.page.request.get(source).body())).convert("RGB")).astype(int)
 
 
 def redrawn(visitor, gesture):
-    image = visitor.page.get_by_role("img", name="Image", exact=True)
+    image = visitor.fresh.get_by_role("img", name="Image", exact=True)
     token = image.get_attribute("src").split("/")[1]
     gesture()
     expect(image).not_to_have_attribute("src", re.compile(re.escape(token)))
@@ -58,7 +58,7 @@ def test_compare_ranks_one_split_and_explains_it(visit, stored):
     expect(rows).to_contain_text([percent(value) for value in sorted(dice.values(), reverse=True)])
     expect(rows).to_have_count(2)  # neither the other split nor the trials
     expect(rows.filter(has_text="pict")).to_contain_text(f"{100 * (dice['pict'] - dice['supervised']):+.2f}")
-    expect(visitor.page.locator("h2")).to_have_text(f"{stored.name}: test cases of 3 patients")
+    expect(visitor.fresh.locator("h2")).to_have_text(f"{stored.name}: test cases of 3 patients")
 
     lines = list(csv.DictReader(visitor.download("CSV").read_text("utf-8-sig").splitlines()))
     assert {line["method"]: float(line["dice"]) for line in lines} == pytest.approx(dice)
@@ -66,7 +66,7 @@ def test_compare_ranks_one_split_and_explains_it(visit, stored):
     assert r"\$a\_b\$" in visitor.download("LaTeX").read_text()
 
     expect(traces(visitor, "learning")).to_have_count(2)
-    visitor.page.get_by_text("Wall time", exact=True).click()
+    visitor.fresh.get_by_text("Wall time", exact=True).click()
     expect(visitor.chart("learning")).to_contain_text("Wall time (s)")
     visitor.press("Label count", "tab")
     expect(traces(visitor, "label-count")).to_have_count(2)
@@ -78,7 +78,7 @@ def test_compare_ranks_one_split_and_explains_it(visit, stored):
     expect(visitor.table("Settings that differ")).to_contain_text("method.name")
     expect(visitor.table("Settings that differ")).not_to_contain_text("network.width")
 
-    visitor.page.get_by_role("combobox", name="Data set").click()
+    visitor.fresh.get_by_role("combobox", name="Data set").click()
     visitor.page.get_by_role("option").last.click()
     expect(rows).to_have_count(1)
     expect(rows).to_contain_text("ict")
@@ -88,7 +88,7 @@ def test_compare_ranks_one_split_and_explains_it(visit, stored):
 
 def test_a_case_is_shown_under_its_truth_and_both_models(visit, stored):
     visitor = visit("segmentations")
-    page, scores = visitor.page, stored.runs["pict"]["validation"]["cases"]
+    page, scores = visitor.fresh, stored.runs["pict"]["validation"]["cases"]
     worst = min(scores, key=lambda case: case["mean"]["dice"])
     expect(page.locator("h2")).to_have_text(worst["case"])
     expect(page.locator("figcaption b")).to_have_text(["Image", "Truth", "pict", "supervised"])
@@ -141,8 +141,8 @@ def test_an_uploaded_scan_gets_the_labels_of_predict_and_stays_private(visit, st
     other.sees("Segment your own scan")
     bad.write_bytes(scan.read_bytes()[:2000])
     other.upload("scan-files", bad)
-    expect(other.page.locator(".notice")).to_contain_text("Cannot read <b>cut.nii.gz: ")
-    expect(visitor.page.locator("h2")).to_have_text(scan.name)
+    expect(other.fresh.locator(".notice")).to_contain_text("Cannot read <b>cut.nii.gz: ")
+    expect(visitor.fresh.locator("h2")).to_have_text(scan.name)
 
 
 def test_search_shows_its_trials_and_gives_the_best_settings(visit, stored):
@@ -162,7 +162,7 @@ def test_seeds_marked_on_the_phantom_are_repeated_by_the_command(visit, cli, tmp
     visitor.press("Seeds", "tab")
     for number, (row, column) in enumerate([(0.92, 0.35), (0.3, 0.5)], 1):  # the slab, and the iodine
         visitor.press(str(number))
-        expect(visitor.page.get_by_role("radio", name=str(number), exact=True)).to_be_checked()
+        expect(visitor.fresh.get_by_role("radio", name=str(number), exact=True)).to_be_checked()
         area = visitor.chart(f"seeds-{number - 1}").locator(".nsewdrag")
         area.hover()
         visitor.settle()
@@ -174,8 +174,8 @@ def test_seeds_marked_on_the_phantom_are_repeated_by_the_command(visit, cli, tmp
         mouse.up()
         visitor.sees(f"Material {number}")
     visitor.press("Result", "tab")
-    expect(visitor.page.get_by_test_id("stCode")).to_contain_text("--seeds seeds.npy")
-    command = shlex.split(visitor.page.get_by_test_id("stCode").locator("code").inner_text())
+    expect(visitor.fresh.get_by_test_id("stCode")).to_contain_text("--seeds seeds.npy")
+    command = shlex.split(visitor.fresh.get_by_test_id("stCode").locator("code").inner_text())
     zipfile.ZipFile(visitor.download("All files")).extractall(tmp_path / "files")
     monkeypatch.chdir(tmp_path / "files")
     seeds, phantom = np.load("seeds.npy"), spectral.phantom()
@@ -199,19 +199,19 @@ def test_uploaded_bins_are_clustered_scored_and_compared(visit, tmp_path):
     visitor.page.get_by_text("Air scan, mask, layout").click()
     visitor.upload("air-files", tmp_path / "air.npy")
     visitor.upload("mask-file", tmp_path / "mask.npy")
-    code = visitor.page.get_by_test_id("stCode")
+    code = visitor.fresh.get_by_test_id("stCode")
     expect(code).to_contain_text("bin8.npy bin9.npy bin10.npy bin11.npy bin12.npy --air air.npy --truth mask.npy")
     visitor.page.get_by_text("Air scan, mask, layout").click()
     for label, option, words in [("Method", "kmeans", "--method kmeans"), ("Clusters (k)", "4", "--clusters 4")]:
         visitor.pick(label, option)
         expect(code).to_contain_text(words)
     expected = spectral.run(phantom.bins, spectral.SpectralSettings(method="kmeans", clusters=4), truth=phantom.mask)
-    expect(visitor.page.locator(".figures")).to_contain_text(f"V-measure{expected.scores['v_measure']:.3f}")
+    expect(visitor.fresh.locator(".figures")).to_contain_text(f"V-measure{expected.scores['v_measure']:.3f}")
     expect(traces(visitor, "spectra")).to_have_count(4)
     assert np.array_equal(np.load(visitor.download("Labels")), expected.labels)
 
     visitor.press("Bins", "tab")
-    expect(visitor.page.locator("[class*=st-key-bin-] .barlayer .trace")).to_have_count(5)
+    expect(visitor.fresh.locator(".barlayer .trace")).to_have_count(5)
     visitor.press("Compare methods", "tab")
     visitor.press("Compare", "button")
     expect(traces(visitor, "Comparison", ".bars .point")).to_have_count(len(spectral.settings.METHODS))
