@@ -67,7 +67,7 @@ def _timed(step: object, count: int) -> float:
 
 
 def _graph_gap(folder: Path, method: str, patch: tuple[int, ...]) -> float:
-    """The largest difference in the weights after ten steps with and without the graph, which must have been captured."""
+    """The largest difference in the weights after ten steps with and without the graph."""
     weights = []
     for graph in (True, False):
         loop = _loop(folder, method, patch, graph=graph, precision="fp32")

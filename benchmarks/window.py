@@ -44,7 +44,8 @@ def run() -> list[dict]:
             python("-m", __name__, data, budget, report)
             results.append(json.loads(report.read_text()))
     (theirs, whole, their_memory), (ours, held, memory) = results
-    note = f"holds {held:.0f} of {whole:.0f} MB, budget {BUDGET_GB * 1e3:.0f}; process {memory:.0f} against {their_memory:.0f} MB"
+    note = f"holds {held:.0f} of {whole:.0f} MB, budget {BUDGET_GB * 1e3:.0f}; "
+    note += f"process {memory:.0f} against {their_memory:.0f} MB"
     return [{"task": "train step, rotating window", "ours": ours, "peer": "resident", "theirs": theirs, "note": note}]
 
 

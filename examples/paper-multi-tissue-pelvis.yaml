@@ -1,4 +1,5 @@
-# The PICT paper's multi-tissue pelvis experiment: 100 CT slices in HU, seven classes. Not reproduced: the data are private.
+# The PICT paper's multi-tissue pelvis experiment: 100 CT slices in HU, seven classes.
+# Not reproduced: we lack the data.
 #   fewseg train PELVIS --config examples/paper-multi-tissue-pelvis.yaml --labelled 20
 preset: paper
 method: pict

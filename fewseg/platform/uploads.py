@@ -89,7 +89,7 @@ def _refers_elsewhere(path: Path) -> bool:
                 if b"ElementDataFile" in line:
                     return not re.fullmatch(rb"ElementDataFile *= *(LOCAL|Local|local)", line.strip())
             return False
-        header = list(takewhile(lambda line: line.strip(b"\r\n"), lines))
+        header = list(takewhile(lambda line: line not in (b"\n", b"\r\n"), lines))
         return bool(re.search(rb"(?i)(^|[\r\n])\s*data\s*file\s*:", b"".join(header)))
 
 

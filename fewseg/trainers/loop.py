@@ -92,7 +92,7 @@ class Loop:
         if not warmup.fit:
             return True
         dice = labelled_fit(self.method.teacher, self.sampler, self.method.kit.frame.classes, self.step.runtime)
-        return warmup.ready(dice, self.progress.step / steps)
+        return warmup.ready(dice, self.progress.step, steps)
 
     def _log(self, validate: bool) -> None:
         progress, losses = self.progress, self.step.mean_losses()

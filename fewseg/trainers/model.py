@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from fewseg import __version__
@@ -64,7 +64,7 @@ class Model:
         record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
         with atomic(folder) as draft:
             draft.mkdir()
-            save_file(storable(self.network.state_dict()), draft / "weights.safetensors")
+            (draft / "weights.safetensors").write_bytes(save(storable(self.network.state_dict())))
             record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
             (draft / "model.json").write_text(json.dumps(record, indent=2))
 

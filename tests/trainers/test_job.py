@@ -124,10 +124,13 @@ def test_unlabelled_terms_wait_for_a_teacher_that_fits(data, tmp_path):
 
 def test_a_teacher_that_misses_a_class_is_not_ready():
     warmup = WarmupSettings()
-    assert warmup.ready([0.8, 0.8, 0.8], 0.2)
-    assert not warmup.ready([0.99] * 9 + [0.0], 0.9)
-    assert not warmup.ready([0.6, 0.6], 0.2)
-    assert warmup.ready([0.6, 0.6], 0.7)
+    assert warmup.ready([0.85, 0.85], 100, 10_000)
+    assert not warmup.ready([0.99] * 9 + [0.0], 9000, 10_000)
+
+
+def test_only_a_long_run_settles_for_a_weak_teacher():
+    moments = (2000, 10_000), (7000, 10_000), (290, 300)
+    assert [WarmupSettings().ready([0.6, 0.6], *moment) for moment in moments] == [False, True, False]
 
 
 @pytest.mark.parametrize("shape", ["gaussian", "linear", "cosine", "constant"])
