@@ -58,6 +58,7 @@ class Model:
     job: dict[str, Any] = field(default_factory=dict)
     """The resolved settings of the run that trained it."""
     runtime: Runtime = field(default_factory=Runtime.choose)
+    _segmenters: dict[tuple[bool, float], Segmenter] = field(default_factory=dict, init=False, repr=False)
 
     def save(self, folder: Path) -> None:
         parts = {"network": self.settings, "plan": self.plan, "classes": self.classes}
@@ -85,6 +86,12 @@ class Model:
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
 
+    def _segmenter(self, tta: bool, overlap: float) -> Segmenter:
+        """Kept, because copying the network to the device takes longer than labelling a small picture."""
+        if (tta, overlap) not in self._segmenters:
+            self._segmenters[tta, overlap] = Segmenter(self.network, self.plan, self.runtime, tta, overlap)
+        return self._segmenters[tta, overlap]
+
     def segment(
         self,
         scan: Scan,
@@ -106,7 +113,7 @@ class Model:
         image = prepare_image(scan, self.plan)
         shape = self.plan.extent(grid)[0]
         labels = np.zeros(shape, np.uint8)
-        segmenter = Segmenter(self.network, self.plan, self.runtime, tta, OVERLAP if overlap is None else overlap)
+        segmenter = self._segmenter(tta, OVERLAP if overlap is None else overlap)
         depth = max(1, 2 * SLAB_VOXELS // (count * math.prod(shape[1:])))
         rows, columns = (weights(old, new) for old, new in zip(image.shape[2:], shape[1:], strict=True))
         start = 0

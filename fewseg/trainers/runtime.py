@@ -38,7 +38,6 @@ class Runtime:
         if device != "cpu" and torch.cuda.is_available():
             place = torch.device("cuda", torch.cuda.current_device())
             native = torch.cuda.is_bf16_supported(including_emulation=False)
-            torch.backends.cudnn.benchmark = True
         else:
             place, native = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
             _reuse_freed_memory()
@@ -68,9 +67,9 @@ class Runtime:
 def _reuse_freed_memory() -> None:
     """glibc hands each large freed block back to the kernel, so every step would fault its activations in anew."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        if mallopt(mmap_threshold, 2**30):  # Older versions refuse, and the second option alone would do harm.
+            mallopt(trim_threshold, 2**30)
 
 
 @contextmanager

@@ -82,17 +82,26 @@ class Runner:
             self._phase, self._calls, self._graph = with_unlabelled, 0, None
         if self._graph is not None:
             self._graph.replay()
-        elif not self.captures:
-            self.step(with_unlabelled)
-        else:
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
+            return
+        # Timing cuDNN's algorithms pays for the step's fixed shapes, but not for inference, whose shapes vary.
+        earlier, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            if self.captures:
+                self._warm_up()
+            else:
                 self.step(with_unlabelled)
-            torch.cuda.current_stream().wait_stream(side)
-            self._calls += 1
-            if self._calls == _STEPS_BEFORE_CAPTURE:
-                self._capture()
+        finally:
+            torch.backends.cudnn.benchmark = earlier
+
+    def _warm_up(self) -> None:
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            self.step(self._phase)
+        torch.cuda.current_stream().wait_stream(side)
+        self._calls += 1
+        if self._calls == _STEPS_BEFORE_CAPTURE:
+            self._capture()
 
     def _capture(self) -> None:
         """Capturing runs nothing, so it costs no step."""
