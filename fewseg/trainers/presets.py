@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fewseg.errors import FewsegError, unknown
+
 
 @dataclass(frozen=True)
 class Preset:
+    method: str
+    """Used unless another is named."""
     batch: dict[int, int]
     """Labelled patches a step, in 2D and in 3D."""
     settings: dict[str, Any]
@@ -35,7 +39,13 @@ _QUICK = {
 }
 
 PRESETS = {
-    "default": Preset({2: 8, 3: 2}, {}),
-    "paper": Preset({2: 4, 3: 2}, _PAPER),
-    "quick": Preset({2: 4, 3: 2}, _QUICK),
+    "default": Preset("relabel", {2: 8, 3: 2}, {}),
+    "paper": Preset("pict", {2: 4, 3: 2}, _PAPER),
+    "quick": Preset("pict", {2: 4, 3: 2}, _QUICK),
 }
+
+
+def preset_named(name: object) -> Preset:
+    if str(name) not in PRESETS:
+        raise FewsegError(unknown("preset", str(name), PRESETS))
+    return PRESETS[str(name)]

@@ -6,15 +6,14 @@ from typing import Any
 
 from pydantic import Field, SerializeAsAny, field_validator
 
-from fewseg.errors import FewsegError, unknown
 from fewseg.imaging.dataset import DataSettings
 from fewseg.imaging.plan import PlanSettings
 from fewseg.settings import Settings, merged, read_settings, validated
 from fewseg.trainers.augment import AugmentSettings
-from fewseg.trainers.methods import DEFAULT_METHOD, MethodSettings, check_pairing, method_class
+from fewseg.trainers.methods import MethodSettings, check_pairing, method_class
 from fewseg.trainers.networks import NetworkSettings
 from fewseg.trainers.optimisers import OptimiserSettings
-from fewseg.trainers.presets import PRESETS
+from fewseg.trainers.presets import PRESETS, preset_named
 from fewseg.trainers.runtime import Device, Precision
 from fewseg.trainers.schedules import EmaSettings, WarmupSettings
 from fewseg.trainers.scoring import ScoringSettings
@@ -92,16 +91,15 @@ def resolve_spec(
     arguments = {"method": method, "network": network, "preset": preset, "data.labelled": labelled}
     arguments |= {"steps": steps, "seed": seed, "workers": workers}
     given = merged(
-        {"preset": "default", "method.name": DEFAULT_METHOD},
+        {"preset": "default"},
         _named(read_settings(config) if config else {}),
         _named({key: value for key, value in arguments.items() if value is not None}),
         _named(settings or {}),
         {"source": source},
     )
-    preset = str(given["preset"])
-    if preset not in PRESETS:
-        raise FewsegError(unknown("preset", preset, PRESETS))
-    recipe = method_class(str(given["method"]["name"])).recipe(preset)
-    spec = validated(JobSpec, merged(PRESETS[preset].settings, recipe, given))
+    chosen = preset_named(given["preset"])
+    given = merged({"method.name": chosen.method}, given)
+    recipe = method_class(str(given["method"]["name"])).recipe(given["preset"])
+    spec = validated(JobSpec, merged(chosen.settings, recipe, given))
     check_pairing(spec.method.name, spec.network.name)
     return spec

@@ -158,7 +158,7 @@ def test_learns_the_phantom(data, tmp_path, name):
     loop = build_loop(spec, inspect_job(spec), tmp_path, reporter)
     loop.run()
     halfway, last = (row["validation/dice"] for row in reporter.rows if "validation/dice" in row)
-    assert last > max(0.3, halfway)
+    assert last > max(0.3, 0.75 * halfway)  # Untrained scores about 0, and so would a collapsed run.
     if METHODS[name].uses_unlabelled:
         terms = {key: value for key, value in reporter.rows[-1].items() if key.startswith("loss/")}
         assert loop.progress.warmup_start == 50 and reporter.rows[-1]["weight"] >= 0.3

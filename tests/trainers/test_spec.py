@@ -17,6 +17,11 @@ def test_later_layers_win(tmp_path):
     assert (spec.method.name, spec.steps, spec.seed) == ("pict", 8, 3)
 
 
+def test_each_preset_has_its_method_unless_one_is_named():
+    assert [resolve_spec("data", preset=name).method.name for name in (None, "quick")] == ["relabel", "pict"]
+    assert resolve_spec("data", preset="quick", method="cps").method.name == "cps"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_settings_files_as_windows_saves_them(tmp_path, encoding):
     (tmp_path / "job.yaml").write_bytes("# größer\r\nsteps: 7\r\n".encode(encoding))

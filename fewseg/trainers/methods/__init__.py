@@ -21,8 +21,6 @@ from fewseg.trainers.networks import network_builder
 
 __all__ = ["METHODS", "Kit", "Losses", "Method", "MethodSettings", "method_class", "register_method", "together"]
 
-DEFAULT_METHOD = "relabel"
-
 METHODS: dict[str, type[Method]] = {
     "supervised": Supervised,
     "pict": Pict,
