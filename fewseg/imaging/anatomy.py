@@ -64,30 +64,39 @@ def _mirror_each_other(a: _Outline, b: _Outline, axis: int, spacing: np.ndarray)
     )
 
 
-def _has_twin(image: np.ndarray, mask: np.ndarray, axis: int) -> bool:
-    """Does the image repeat this structure across the body's midline, where the class does not?"""
+def _may_have_twin(image: np.ndarray, mask: np.ndarray, axis: int, upright: bool) -> bool:
+    """Does the class lie on one side of the midline, with perhaps the like of it on the other?
+
+    Twins can lie at different heights, as kidneys do. So the image is asked only if the midline is a guess.
+    """
     mass = (image > image.mean()).sum(tuple(other for other in range(3) if other != axis)) + 1e-9
     positions = np.arange(len(mass))
     across = np.clip(np.rint(2 * np.average(positions, weights=mass) - positions).astype(int), 0, len(mass) - 1)
     if (mask & mask.take(across, axis)).sum() > 0.1 * mask.sum():
         return False
+    if upright:
+        return True
     around = ndimage.binary_dilation(mask, _TOUCHING[:1], iterations=3)
     here, there = image[around], image.take(across, axis)[around]
     return bool(here.std() > 0 and there.std() > 0 and np.corrcoef(here, there)[0, 1] > 0.55)
 
 
-def sided(image: np.ndarray, labels: np.ndarray, spacing: tuple[float, ...], axes: tuple[int, ...]) -> dict[int, bool]:
-    """For each class present: would a flip along one of `axes` make it look like something else?
+def sided(
+    image: np.ndarray, labels: np.ndarray, spacing: tuple[float, ...], dims: int, upright: bool
+) -> dict[int, bool]:
+    """For each class present: could a flip make it look like something else?
 
-    That is so for a left and a right hip, and for a left hip alone whose twin counts as background.
+    That is so for a left and a right hip, and for a left hip alone whose twin counts as background. In an
+    `upright` scan the last axis runs from right to left; in any other, each of the last `dims` may.
     """
+    axes = (2,) if upright else (0, 1, 2)[-dims:]
     strides = [max(1, side // 64) for side in labels.shape]
     coarse = tuple(slice(None, None, stride) for stride in strides)
     labels, step = np.ascontiguousarray(labels[coarse]), np.multiply(spacing, strides)
     image = np.clip(image[coarse], *np.percentile(image[coarse], [1, 99])).astype(np.float32)
     image = ndimage.gaussian_filter(image, (0, 1, 1))
     outlines = {index: _outline(labels, index) for index in _boxes(labels)}
-    verdict = {index: any(_has_twin(image, labels == index, axis) for axis in axes) for index in outlines}
+    verdict = {index: any(_may_have_twin(image, labels == index, axis, upright) for axis in axes) for index in outlines}
     for a, b in combinations(outlines, 2):
         if any(_mirror_each_other(outlines[a], outlines[b], axis, step) for axis in axes):
             verdict[a] = verdict[b] = True

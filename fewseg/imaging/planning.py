@@ -48,8 +48,7 @@ def _derive(dataset: Dataset, settings: PlanSettings) -> Plan:
         studies = list(pool.map(lambda case: _study(case, dataset.classes, layout), studied))
     windows = _windows(studies, settings)
     sided = _agreed([study.sided for study in studies], 0.5)
-    # CT and thin-slice volumes lie as the patient lay; other slices come in any orientation.
-    upright = all(case.grid.oriented for case in cases) and (layout.dims == 3 or any(windows))
+    upright = _upright(all(case.grid.oriented for case in cases), layout.dims, any(s.is_ct.any() for s in studies))
     free: tuple[Axis, ...] = ("x",) if upright else ("z", "y", "x")[-layout.dims :]
     flips = settings.flips if settings.flips is not None else () if sided else free
     covered = math.prod(sizes["patch"]) / math.prod(sizes["typical"])
@@ -67,6 +66,11 @@ def _derive(dataset: Dataset, settings: PlanSettings) -> Plan:
         sided=sided,
         one_piece=_agreed([study.one_piece for study in studies], 1.0) if settings.clean else (),
     )
+
+
+def _upright(oriented: bool, dims: int, is_ct: bool) -> bool:
+    """CT and thin-slice volumes lie as the patient lay; other slices come in any orientation."""
+    return oriented and (dims == 3 or is_ct)
 
 
 def _typical(cases: Sequence[Case], layout: Layout) -> tuple[np.ndarray, np.ndarray | None]:
@@ -149,11 +153,11 @@ def _study(case: Case, classes: ClassTable, layout: Layout) -> _Study:
     is_ct = (scan.modality == "CT") | ((low > -3100) & (low < -850) & (high > 50) & (high < 32000))
     ranges = [np.percentile(values[:, owners == index], [1, 99], axis=1) for index in np.setdiff1d(owners, [0, IGNORE])]
     spread = np.array(ranges) if ranges else np.full((1, 2, len(image)), np.nan)
-    axes = (2,) if layout.dims == 3 and scan.grid.oriented else (0, 1, 2)[-layout.dims :]
+    upright = _upright(scan.grid.oriented, layout.dims, bool(is_ct.any()))
     return _Study(
         is_ct,
         np.stack([spread[:, 0].min(0), spread[:, 1].max(0)]),
-        anatomy.sided(image[0], labels, layout.extent(scan.grid)[1] or (1, 1, 1), axes),
+        anatomy.sided(image[0], labels, layout.extent(scan.grid)[1] or (1, 1, 1), layout.dims, upright),
         anatomy.in_one_piece(labels),
     )
 

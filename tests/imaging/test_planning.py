@@ -65,3 +65,13 @@ def test_mistakes_are_named(pelvis):
 def test_real_mri_has_no_window_and_no_sides(shared, name, dims, flips):
     plan = plan_of(shared / name, labelled=3)
     assert (plan.dims, plan.windows, plan.flips) == (dims, (None,), flips)
+
+
+@pytest.mark.parametrize(
+    ("classes", "sided"), [([2, 3], (1, 2)), ([2], (1,)), ([79], ())], ids=["kidneys", "one", "cord"]
+)
+def test_sides_in_a_real_ct(shared, tmp_path, classes, sided):
+    for part, name in (("images", "example_ct_sm"), ("labels", "example_seg")):
+        (tmp_path / part).mkdir()
+        (tmp_path / part / "a.nii.gz").symlink_to(shared / "formats" / "totalsegmentator" / f"{name}.nii.gz")
+    assert plan_of(tmp_path, classes).sided == sided
