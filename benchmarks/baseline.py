@@ -6,6 +6,7 @@ loss back for logging, and validation goes one slice at a time. The network and 
 
 import copy
 import itertools
+import os
 from pathlib import Path
 
 import h5py
@@ -52,12 +53,14 @@ def dice_loss(p: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
 
 class Baseline:
     def __init__(self, method: str, networks: list[torch.nn.Module], files: Files, batch: int, device: str) -> None:
+        torch.backends.cudnn.benchmark = True
         self.method, self.batch, self.device, self.patch = method, batch, device, files.patch
         self.networks = [network.to(device) for network in networks[: 2 if method == "cps" else 1]]
         self.teacher = copy.deepcopy(self.networks[0])
         self.optimisers = [torch.optim.SGD(n.parameters(), 0.01, 0.9, weight_decay=1e-4) for n in self.networks]
         size = batch if method == "supervised" else 2 * batch
-        loader = DataLoader(files, size, shuffle=True, drop_last=True, num_workers=4, pin_memory=device == "cuda")
+        loaders = min(4, os.cpu_count())
+        loader = DataLoader(files, size, shuffle=True, drop_last=True, num_workers=loaders, pin_memory=device == "cuda")
         self.batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
     def _fit(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

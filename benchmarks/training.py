@@ -6,6 +6,9 @@ step's; on a CPU the 3D patch is 48 cubed.
 """
 
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context, set_start_method
 from pathlib import Path
 
 import h5py
@@ -17,11 +20,13 @@ from benchmarks.measure import seconds
 from fewseg.imaging.phantom import make_case
 from fewseg.trainers.job import build_loop, inspect_job
 from fewseg.trainers.loop import Loop
+from fewseg.trainers.networks import unet
+from fewseg.trainers.networks.base import conv
 from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
 GPU = torch.cuda.is_available()
-STEPS = 200 if GPU else 4
+STEPS = 200 if GPU else 3
 VALIDATED = 20 if GPU else 2
 
 
@@ -66,6 +71,20 @@ def _timed(step: object, count: int) -> float:
     return seconds(steps) / count
 
 
+def _pace(step, validate, dims: int) -> float:
+    _timed(step, 10 if GPU else 1)
+    return _timed(step, STEPS) + (seconds(validate, 2 if GPU else 1) * 20 / VALIDATED / 200 if dims == 2 else 0)
+
+
+def _plain_pace(method: str, settings, frame, files: list[Path], volumes: list[Path], batch: int) -> float:
+    # As a script would have it: forked loaders, and torch's own convolutions of size one.
+    set_start_method("fork", force=True)
+    unet.Pointwise = lambda before, after: conv(frame.dims, before, after, 1)
+    networks = [unet.UNet(settings, frame) for _ in range(2)]
+    plain = Baseline(method, networks, Files(files, frame.patch), batch, "cuda" if GPU else "cpu")
+    return _pace(plain.step, partial(plain.validate, volumes), frame.dims)
+
+
 def _graph_gap(folder: Path, method: str, patch: tuple[int, ...]) -> float:
     """The largest difference in the weights after ten steps with and without the graph."""
     weights = []
@@ -90,20 +109,14 @@ def run() -> list[dict]:
             files, volumes = _write(folder, shape, len(patch))
             for method in methods:
                 loop = _loop(folder, method, patch)
-                networks = [loop.method.kit.network() for _ in range(2)]
-                plain = Baseline(method, networks, Files(files, patch), loop.sampler.batch, "cuda" if GPU else "cpu")
-                times = []
-                for step, validate in (
-                    (loop.take_step, lambda loop=loop: loop.validator(loop.network)),
-                    (plain.step, lambda plain=plain, volumes=volumes: plain.validate(volumes)),
-                ):
-                    _timed(step, 10 if GPU else 1)
-                    times.append(_timed(step, STEPS))
-                    if len(patch) == 2:
-                        times[-1] += seconds(validate, 2) * 20 / VALIDATED / 200
+                ours = _pace(loop.take_step, partial(loop.validator, loop.network), len(patch))
+                # A process of its own, which has none of fewseg's settings for the allocator.
+                with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                    parts = method, loop.spec.network, loop.method.kit.frame, files, volumes, loop.sampler.batch
+                    theirs = process.submit(_plain_pace, *parts).result()
                 note = ", ".join(loop.step.runtime.describe().values())
                 if GPU:
                     note += f"; graph and eager weights differ by {_graph_gap(folder, method, patch):.1e}"
                 task = f"train step: {method}, {' x '.join(map(str, patch))}"
-                rows.append({"task": task, "ours": times[0], "peer": "plain loop", "theirs": times[1], "note": note})
+                rows.append({"task": task, "ours": ours, "peer": "plain loop", "theirs": theirs, "note": note})
     return rows
