@@ -18,7 +18,7 @@ from fewseg.trainers.job import run_job
 from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
-WARM_UP, WINDOW = 25, 12  # steps left out, and seconds timed
+WARM_UP, WINDOW = 25, 30  # steps left out, and seconds timed
 
 
 class Pace(Reporter):
