@@ -1,14 +1,39 @@
-"""Clocks shared by the benchmarks."""
+"""The clocks that every benchmark uses, and the row that it reports."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from typing import Any, Literal
+
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+@dataclass(frozen=True)
+class Took:
+    seconds: float
+    peak_gb: float | None = None  # resident memory of the largest process
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class Row:
+    feature: str
+    through: Literal["command", "Python", "cluster job", "dashboard"]
+    input: str
+    ours: Took
+    peer: str = ""
+    theirs: Took | None = None
+    note: str = ""
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The shortest wall time of `repeats` calls."""
+    """The shortest wall time of `repeats` calls, in this process."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -17,12 +42,40 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def python(*args: object, env: dict[str, str] | None = None) -> tuple[float, float]:
-    """Run `python ARGS` afresh; its wall time in seconds and its peak resident memory in GB."""
+def call(function: Callable[..., Any], *args: Any, **options: Any) -> Took:
+    """Time one call in a process of its own, after the function's module is imported."""
+    return _apart(_timed, resource.RUSAGE_SELF, function, args, options)
+
+
+def python(*args: object) -> Took:
+    """Time `python ARGS` from its start, imports included. The result is its standard output."""
+    return _apart(_timed, resource.RUSAGE_CHILDREN, _output, ([sys.executable, *map(str, args)],), {})
+
+
+def command(*args: object) -> Took:
+    """Time `fewseg ARGS`."""
+    return python("-m", "fewseg", *args)
+
+
+def _output(arguments: list[str]) -> str:
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def _timed(whose: int, function: Callable[..., Any], args: tuple, options: dict) -> Took:
     start = time.perf_counter()
-    command = [sys.executable, *map(str, args)]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | (env or {}))
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    result = function(*args, **options)
+    return Took(time.perf_counter() - start, resource.getrusage(whose).ru_maxrss * _RSS_UNIT / 1e9, result)
+
+
+def _apart(function: Callable[..., Took], *args: Any) -> Took:
+    # A spawned process counts its parent's peak memory as its own. One forked from the small fork server does not.
+    with ProcessPoolExecutor(1, get_context("forkserver"), _adopt, (dict(os.environ),)) as process:
+        return process.submit(function, *args).result()
+
+
+def _adopt(environment: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
