@@ -14,11 +14,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.platform import store
 from fewseg.platform.environment import redacted
 
+FORMAT = 1
 LOCK = "running.lock"
 LOST_AFTER_SECONDS = 300
 LOST = "Its process died without closing the run."
@@ -32,17 +34,24 @@ def list_runs(*, kind: str | None = None, parent: str | None = None) -> list[Rec
     """fewseg's runs in every experiment, newest first. See `_record` for the keys."""
     records = _read_database() if store.is_embedded() else _ask_store()
     wanted = [r for r in records if r["kind"] and kind in (None, r["kind"]) and parent in (None, r["parent"])]
-    return sorted(wanted, key=lambda record: -record["started"])
+    readable = list(filter(_is_readable, wanted))
+    if len(readable) < len(wanted):
+        warn("Runs that a later fewseg wrote are left out. Upgrade fewseg to see them.")
+    return sorted(readable, key=lambda record: -record["started"])
 
 
 def get_run(run_id: str) -> Record:
     store.run_folder(run_id)  # refuses what is not an id
     if store.is_embedded():
-        for record in _read_database(run_id):
-            return record
+        record = next(iter(_read_database(run_id)), None)
+    else:
+        with store.asking(f"run {run_id}") as client:
+            record = _from_entity(client.get_run(run_id))
+    if record is None:
         raise FewsegError(f"There is no run {run_id} in {store.database()}. Check FEWSEG_HOME and MLFLOW_TRACKING_URI.")
-    with store.asking(f"run {run_id}") as client:
-        return _from_entity(client.get_run(run_id))
+    if not _is_readable(record):
+        raise FewsegError(f"Run {run_id} was written by a later fewseg. Upgrade fewseg to read it.")
+    return record
 
 
 def finished_runs() -> dict[str, Record]:
@@ -138,6 +147,10 @@ def is_lost(run_id: str, tags: Mapping[str, str]) -> bool:
         except Timeout:
             return False
     return time.time() - int(tags["fewseg.heartbeat"]) > LOST_AFTER_SECONDS
+
+
+def _is_readable(record: Record) -> bool:
+    return int(record["tags"].get("format", FORMAT)) <= FORMAT
 
 
 def _record(info: tuple, tags: dict[str, str], params: dict[str, str], metrics: dict[str, float]) -> Record:

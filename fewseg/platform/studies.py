@@ -29,7 +29,7 @@ def get_study(run_id: str) -> dict[str, Any]:
     study: dict[str, Any] = {"format": FORMAT, "wanted": 0, "space": {}, "trials": [], "importances": {}, "best": None}
     study |= json.loads(path.read_bytes()) if path else {}
     if study.pop("format") > FORMAT:
-        raise FewsegError(f"The search {run_id} was written by a newer fewseg. Upgrade to read it.")
+        raise FewsegError(f"The search {run_id} was written by a later fewseg. Upgrade fewseg to read it.")
     for trial in study["trials"]:
         if trial["state"] == "RUNNING" and record["status"] != "RUNNING":
             trial["state"] = "INTERRUPTED"

@@ -33,7 +33,6 @@ from fewseg.platform.journal import Journal
 from fewseg.platform.signals import Interrupted
 from fewseg.settings import flattened
 
-FORMAT = 1
 PATIENCE_SECONDS = 15 * 60
 
 
@@ -124,7 +123,7 @@ def start(
     parent: str | None = None,
 ) -> Run:
     """A new run. `kind` is the command that makes it; `tags` get the prefix `fewseg.`."""
-    labels = _tags({"kind": kind, "format": FORMAT, **_owner(), **(tags or {})})
+    labels = _tags({"kind": kind, "format": results.FORMAT, **_owner(), **(tags or {})})
     if parent:
         labels["mlflow.parentRunId"] = parent
     # A store that is down when a user starts is a mistake to report; halfway through a search, it is worth a wait.
