@@ -12,8 +12,9 @@ from pathlib import Path
 
 from benchmarks.measure import seconds
 from fewseg.imaging.phantom import write_phantom
-from fewseg.platform import cluster, results, store, training
+from fewseg.platform import results, store, training
 from fewseg.platform.environment import variables
+from fewseg.platform.on_ray import cluster
 from fewseg.trainers.job import run_job
 from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec

@@ -23,7 +23,7 @@ def _search() -> dict:
     from ray import tune
     from ray.tune.search.optuna import OptunaSearch
 
-    from fewseg.platform import cluster
+    from fewseg.platform.on_ray import cluster
 
     logging.getLogger("ray.tune").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder, variables({"FEWSEG_HOME": folder, "MLFLOW_TRACKING_URI": None}):

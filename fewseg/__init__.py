@@ -13,7 +13,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `import fewseg` pulls in neither torch nor Ray.
 _HOMES = {
     "check": "trainers.survey",
-    "compare": "platform.comparison",
+    "compare": "platform.series.comparison",
     "demo": "platform.demo",
     "evaluate": "imaging.evaluation",
     "export": "platform.model_tools",
@@ -25,7 +25,7 @@ _HOMES = {
     "resume": "platform.training",
     "suggest": "platform.model_tools",
     "train": "platform.training",
-    "tune": "platform.tuning",
+    "tune": "platform.series.tuning",
     "ui": "platform.servers",
 }
 _MODULES = {"jobs": "platform.jobs", "spectral": "spectral"}

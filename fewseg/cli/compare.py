@@ -45,7 +45,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Train several methods on the same labels, and see what each gains from the unlabelled scans."""
-    from fewseg.platform import comparison
+    from fewseg.platform.series import comparison
     from fewseg.settings import parse_assignments
 
     with options.interruptible():

@@ -1,4 +1,7 @@
-"""What the MLflow model does with its input, loaded in Python or behind `mlflow models serve`."""
+"""What the MLflow model does with its input, loaded in Python or behind `mlflow models serve`.
+
+Stored models import `answer` from this module by name, so neither may move.
+"""
 
 import base64
 import tempfile

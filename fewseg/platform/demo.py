@@ -10,8 +10,8 @@ from fewseg.files import home
 from fewseg.imaging.dataset import DataSettings, open_dataset
 from fewseg.imaging.phantom import write_phantom
 from fewseg.platform import spectral_runs
+from fewseg.platform.series.tuning import tune
 from fewseg.platform.training import train
-from fewseg.platform.tuning import tune
 from fewseg.trainers.model import Model
 from fewseg.trainers.scoring import draw_cases
 

@@ -1,4 +1,4 @@
-"""Commands as jobs on a Ray cluster: submit, list, logs and stop. `entry` is the other end."""
+"""Commands as jobs on a Ray cluster: submit, list, logs and stop. `on_ray.job_entry` is the other end."""
 
 import builtins
 import json
@@ -52,7 +52,7 @@ def submit(
     python += "command -v python || command -v python3"
     with _connection(address) as client:
         job_id = client.submit_job(
-            entrypoint=f'exec "$({python})" -P -m fewseg.platform.entry {command}',
+            entrypoint=f'exec "$({python})" -P -m fewseg.platform.on_ray.job_entry {command}',
             runtime_env={
                 "py_modules": [fewseg],  # never `working_dir`, which would upload the user's folder
                 "excludes": ["__pycache__"],

@@ -47,7 +47,7 @@ def predict(
     loaded = model if isinstance(model, Model) else models.load_model(model)
     with _writing_to(out) as folder:
         if cluster_address():
-            from fewseg.platform.spreading import spread
+            from fewseg.platform.on_ray.prediction import spread
 
             records = spread(loaded, places, folder, chosen)
         else:

@@ -134,7 +134,7 @@ def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | 
     if spec.workers == 1 and resources is None and (in_worker or not cluster_address()):
         yield None
         return
-    from fewseg.platform import cluster
+    from fewseg.platform.on_ray import cluster
 
     if not (in_worker or cluster_address()):  # faults in the data show before Ray starts, and workers find the cache
         inspect_job(spec, s3.local(spec.source))
@@ -159,7 +159,7 @@ def _carry_out(run: tracking.Run, spec: JobSpec, recorder: Recorder, resources: 
                 earlier = checkpoint if checkpoint.exists() else None
                 outcome = run_job(spec, run.folder, recorder, data=s3.local(spec.source), checkpoint=earlier)
             else:
-                from fewseg.platform.distributed import run_on_ray
+                from fewseg.platform.on_ray.driver import run_on_ray
 
                 outcome = run_on_ray(spec, run.folder, recorder, resources)
     except Stopped as stopped:

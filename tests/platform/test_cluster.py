@@ -5,8 +5,9 @@ import ray
 import yaml
 
 from fewseg import FewsegError
-from fewseg.platform import cluster, entry, store
+from fewseg.platform import store
 from fewseg.platform.environment import cluster_address, jobs_address, variables
+from fewseg.platform.on_ray import cluster, job_entry
 
 
 @pytest.fixture
@@ -54,11 +55,11 @@ def test_a_job_logs_where_its_submitter_will_look():
     store.client()
     file = store.database()
     embedded = {"uri": store.tracking_uri(), "experiment": None, "home": str(file.parent), "inode": file.stat().st_ino}
-    assert entry.choose_store(embedded)["FEWSEG_HOME"] == str(file.parent)
+    assert job_entry.choose_store(embedded)["FEWSEG_HOME"] == str(file.parent)
     with pytest.raises(FewsegError, match="a file on your machine"):
-        entry.choose_store(embedded | {"inode": 0})
+        job_entry.choose_store(embedded | {"inode": 0})
     with variables({"MLFLOW_TRACKING_URI": "http://me:secret@tracking"}):  # the cluster's own, with its credentials
-        assert entry.choose_store(embedded) == {}
-        assert entry.choose_store({"uri": "http://tracking", "experiment": "e", "home": None}) == {
+        assert job_entry.choose_store(embedded) == {}
+        assert job_entry.choose_store({"uri": "http://tracking", "experiment": "e", "home": None}) == {
             "MLFLOW_EXPERIMENT_NAME": "e"
         }

@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 import fewseg
 from fewseg import FewsegError
 from fewseg.cli import app
-from fewseg.platform import comparison, jobs, results, training
+from fewseg.platform import jobs, results, training
+from fewseg.platform.series import comparison
+from fewseg.platform.series.variants import expand, listed
 from fewseg.platform.signals import Interrupted
-from fewseg.platform.variants import expand, listed
 
 
 def specs(shared=None, methods="pict", networks=None, labelled=None, seeds=1):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fewseg.platform.halving import is_warm, rung_at, survives
+from fewseg.platform.series.halving import is_warm, rung_at, survives
 from fewseg.trainers.spec import resolve_spec
 
 

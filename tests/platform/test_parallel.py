@@ -6,9 +6,10 @@ from collections import defaultdict
 import pytest
 
 from fewseg import FewsegError
-from fewseg.platform import cluster, results, tracking
-from fewseg.platform.agenda import Agenda, Job
-from fewseg.platform.room import Room, gpu_share, room_for
+from fewseg.platform import results, tracking
+from fewseg.platform.on_ray import cluster
+from fewseg.platform.series.agenda import Agenda, Job
+from fewseg.platform.series.placement import Room, gpu_share, room_for
 from fewseg.platform.signals import Interrupted, StopRequest
 from fewseg.trainers.methods import METHODS
 from fewseg.trainers.spec import resolve_spec

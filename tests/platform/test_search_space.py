@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewseg import FewsegError
-from fewseg.platform.search_space import build_space, default_space, importances, propose
+from fewseg.platform.series.search_space import build_space, default_space, importances, propose
 from fewseg.trainers.spec import resolve_spec
 
 WARMUP = {"warmup.shape", "warmup.length", "warmup.peak"}

@@ -133,7 +133,7 @@ def test_a_killed_search_goes_on_without_repeating_a_finished_trial(phantoms, ti
     script = """
 import time
 from fewseg.cli import main
-from fewseg.platform.agenda import Messenger
+from fewseg.platform.series.agenda import Messenger
 seen = set()
 def stepped(self, step):
     seen.add(self)

@@ -12,8 +12,8 @@ import torch
 
 from fewseg.errors import FewsegError
 from fewseg.platform import s3
-from fewseg.platform.agenda import Agenda, Messenger
 from fewseg.platform.environment import cluster_address
+from fewseg.platform.series.agenda import Agenda, Messenger
 from fewseg.platform.signals import StopRequest
 from fewseg.trainers.job import inspect_job
 from fewseg.trainers.spec import JobSpec
@@ -33,7 +33,7 @@ class Room:
 
     def work_off(self, agenda: Agenda, parent: str, stop: StopRequest) -> None:
         if self.slots > 1:
-            from fewseg.platform.parallel import side_by_side
+            from fewseg.platform.series.side_by_side import side_by_side
 
             side_by_side(agenda, parent, self, stop)
             return
@@ -53,7 +53,7 @@ def room_for(spec: JobSpec, count: int, parallel: int | None) -> Iterator[Room]:
     if not count or (not attached and parallel == spec.workers == 1):
         yield Room()
         return
-    from fewseg.platform import cluster
+    from fewseg.platform.on_ray import cluster
 
     with cluster.connected((parallel or 1) * spec.workers):
         resources = cluster.worker_resources(spec.workers, spec.device)

@@ -16,11 +16,11 @@ from ray.train.torch import TorchTrainer
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
-from fewseg.platform import cluster
 from fewseg.platform.environment import redacted
-from fewseg.platform.mailbox import Mailbox
+from fewseg.platform.on_ray import cluster
+from fewseg.platform.on_ray.mailbox import Mailbox
+from fewseg.platform.on_ray.worker import Rendezvous, work
 from fewseg.platform.recording import CHECKPOINT
-from fewseg.platform.worker import Rendezvous, work
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.reporting import Reporter, Stopped
 from fewseg.trainers.spec import JobSpec

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from fewseg.errors import FewsegError
-from fewseg.platform.agenda import dotted
+from fewseg.platform.series.agenda import dotted
 from fewseg.settings import Settings, flattened, validated
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.methods.mixing import MixingOptions

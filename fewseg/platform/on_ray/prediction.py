@@ -14,8 +14,9 @@ from fewseg.errors import FewsegError
 from fewseg.files import home
 from fewseg.imaging.reading import Input, find_scans
 from fewseg.imaging.writing import new_file, output_path, refuse_existing
-from fewseg.platform import cluster, jobs, s3
-from fewseg.platform.mailbox import pack, unpack
+from fewseg.platform import jobs, s3
+from fewseg.platform.on_ray import cluster
+from fewseg.platform.on_ray.mailbox import pack, unpack
 from fewseg.trainers.model import Model
 from fewseg.trainers.predict import PredictOptions, predict_each
 

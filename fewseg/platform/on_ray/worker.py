@@ -23,7 +23,7 @@ from fewseg.console import console
 from fewseg.errors import FewsegError
 from fewseg.files import home
 from fewseg.platform import s3
-from fewseg.platform.mailbox import pack, unpack
+from fewseg.platform.on_ray.mailbox import pack, unpack
 from fewseg.trainers.job import run_job
 from fewseg.trainers.methods import register_method
 from fewseg.trainers.reporting import Reporter, Stopped

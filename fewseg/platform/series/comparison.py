@@ -7,9 +7,9 @@ from typing import Any
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import jobs, leaderboard, reports, results, store, tracking
-from fewseg.platform.agenda import Agenda, Job, can_go_on, checked_data, destination, stated, stoppable
-from fewseg.platform.room import check_counts, room_for
-from fewseg.platform.variants import Listed, expand, listed
+from fewseg.platform.series.agenda import Agenda, Job, can_go_on, checked_data, destination, stated, stoppable
+from fewseg.platform.series.placement import check_counts, room_for
+from fewseg.platform.series.variants import Listed, expand, listed
 from fewseg.trainers.spec import JobSpec
 
 STEM = "comparison"

@@ -10,10 +10,11 @@ from typing import Any
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
-from fewseg.platform import halving, jobs, reports, results, search_space, store, studies, tracking
-from fewseg.platform.agenda import Agenda, Job, can_go_on, checked_data, destination, dotted, stated, stoppable
-from fewseg.platform.room import check_counts, room_for
-from fewseg.platform.search_space import Params, Space
+from fewseg.platform import jobs, reports, results, store, studies, tracking
+from fewseg.platform.series import halving, search_space
+from fewseg.platform.series.agenda import Agenda, Job, can_go_on, checked_data, destination, dotted, stated, stoppable
+from fewseg.platform.series.placement import check_counts, room_for
+from fewseg.platform.series.search_space import Params, Space
 from fewseg.settings import merged, read_settings
 from fewseg.trainers.spec import JobSpec, resolve_spec
 

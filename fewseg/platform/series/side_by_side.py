@@ -15,14 +15,14 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from fewseg.console import say
-from fewseg.platform.agenda import GO_ON, Agenda, Messenger
 from fewseg.platform.environment import variables
 from fewseg.platform.recording import LINE_SECONDS
+from fewseg.platform.series.agenda import GO_ON, Agenda, Messenger
 from fewseg.platform.signals import Interrupted, StopRequest
 from fewseg.trainers.methods import method_class, register_method
 
 if TYPE_CHECKING:
-    from fewseg.platform.room import Room
+    from fewseg.platform.series.placement import Room
 
 _TUNE = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",

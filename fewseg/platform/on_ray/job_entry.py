@@ -1,4 +1,4 @@
-"""The cluster's end of `jobs.submit`: `python -m fewseg.platform.entry COMMAND`."""
+"""The cluster's end of `jobs.submit`: `python -m fewseg.platform.on_ray.job_entry COMMAND`."""
 
 import json
 import os

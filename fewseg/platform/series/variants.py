@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fewseg.errors import FewsegError
-from fewseg.platform.agenda import dotted
 from fewseg.platform.leaderboard import BASELINE
+from fewseg.platform.series.agenda import dotted
 from fewseg.settings import parse_assignments
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.presets import preset_named
