@@ -1,8 +1,9 @@
 """Typed settings: the base class, and how files and KEY=VALUE pairs become one validated object."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -17,11 +18,14 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
+    def _refuse_mistakes(cls, values: Any) -> Any:
         if isinstance(values, Mapping):
-            for key in values:
+            for key, value in values.items():
                 if key not in cls.model_fields:
                     raise ValueError(unknown("setting", str(key), cls._candidates(str(key))))
+                kind = cls.model_fields[key].annotation
+                if value is True and {int, float} & {kind, *get_args(kind)}:  # pydantic would take it for 1
+                    raise ValueError(f"{key} is a number, not on or off.")
         return values
 
     @classmethod
@@ -72,10 +76,19 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-class _Loader(yaml.SafeLoader):
-    """PyYAML lets a repeated key silently replace the first, and a whole section with it."""
+_INT, _FLOAT = "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"
+
+
+class _Loader(yaml.CSafeLoader):
+    """libyaml's, as it takes tabs in JSON. Numbers are as people mean them: in YAML 1.1, 010 is 8 and 1e3 is text."""
+
+    yaml_implicit_resolvers: ClassVar = {
+        first: [(tag, pattern) for tag, pattern in resolvers if tag not in (_INT, _FLOAT)]
+        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML lets a repeated key silently replace the first, and a whole section with it."""
         keys = [key.value for key, _ in node.value]
         for index, (key, _) in enumerate(node.value):
             if key.value in keys[:index]:
@@ -83,12 +96,23 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+_Loader.add_implicit_resolver(_INT, re.compile(r"[-+]?\d+(_\d+)*$"), None)
+_Loader.add_implicit_resolver(_FLOAT, re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), None)
+_Loader.add_constructor(_INT, lambda loader, node: int(node.value))
+
+
 def read_settings(path: str | Path) -> dict[str, Any]:
     """A YAML or JSON file of settings."""
     try:
-        values = yaml.load(Path(path).read_bytes(), _Loader)
-    except (OSError, yaml.YAMLError) as error:
-        raise FewsegError(f"Cannot read the settings file {path}: {error}") from None
+        with Path(path).expanduser().open("rb") as file:
+            values = yaml.load(file, _Loader)
+    except OSError as error:
+        raise FewsegError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise FewsegError(
+            f"Cannot read the settings file {path}: {error}\n"
+            "It must be YAML or JSON in UTF-8, with YAML indented by spaces, not tabs."
+        ) from None
     if not isinstance(values, dict | None):
         raise FewsegError(f"{path} must hold 'key: value' lines, such as 'steps: 2000'.")
     return values or {}
@@ -102,7 +126,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise FewsegError(f"--set {assignment}: write KEY=VALUE, such as ema.decay=0.99.")
         try:
-            values[key.strip()] = yaml.safe_load(text)
-        except yaml.YAMLError:
+            values[key.strip()] = yaml.load(text, _Loader)
+        except (yaml.YAMLError, ValueError):
             raise FewsegError(f"--set {assignment}: cannot read the value; write a list as [1, 2].") from None
     return values

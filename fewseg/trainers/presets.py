@@ -1,9 +1,15 @@
-"""Whole recipes. `default` is the settings' own defaults; the others list where they differ."""
+"""Whole recipes, and what the user states on top of one. This module needs no torch.
 
+`default` is the settings' own defaults; the other presets list where they differ.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fewseg.errors import FewsegError, unknown
+from fewseg.settings import merged, read_settings
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,35 @@ PRESETS = {
 }
 
 
-def preset_named(name: object) -> Preset:
-    if str(name) not in PRESETS:
-        raise FewsegError(unknown("preset", str(name), PRESETS))
-    return PRESETS[str(name)]
+def stated(
+    config: str | Path | None = None, settings: Mapping[str, Any] | None = None, **options: Any
+) -> dict[str, Any]:
+    """What the user has set, nested. Later layers win: the `config` file, `train`'s `options`, `settings`."""
+    given = {
+        "data.labelled" if key == "labelled" else key: value for key, value in options.items() if value is not None
+    }
+    return merged(*map(_named, (read_settings(config) if config else {}, given, settings or {})))
+
+
+def preset_of(given: Mapping[str, Any]) -> Preset:
+    """The preset that `stated` settings choose."""
+    name = str(given.get("preset", "default"))
+    if name not in PRESETS:
+        raise FewsegError(unknown("preset", name, PRESETS))
+    return PRESETS[name]
+
+
+def method_of(given: Mapping[str, Any]) -> str:
+    """The method that `stated` settings name, or else their preset's."""
+    return str((given.get("method") or {}).get("name", preset_of(given).method))
+
+
+def source_of(data: str | Path) -> str:
+    """`data` as a job records it, whatever the working folder."""
+    return str(data) if "://" in str(data) else str(Path(data).expanduser().resolve())
+
+
+def _named(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """`method: pict` is short for `method: {name: pict}`, and likewise for the network."""
+    short = {key for key in ("method", "network") if not isinstance(layer.get(key), Mapping | None)}
+    return {f"{key}.name" if key in short else key: value for key, value in layer.items()}

@@ -8,12 +8,12 @@ from pydantic import Field, SerializeAsAny, field_validator
 
 from fewseg.imaging.dataset import DataSettings
 from fewseg.imaging.plan import PlanSettings
-from fewseg.settings import Settings, merged, read_settings, validated
+from fewseg.settings import Settings, merged, validated
 from fewseg.trainers.augment import AugmentSettings
 from fewseg.trainers.methods import MethodSettings, check_pairing, method_class
 from fewseg.trainers.networks import NetworkSettings
 from fewseg.trainers.optimisers import OptimiserSettings
-from fewseg.trainers.presets import PRESETS, preset_named
+from fewseg.trainers.presets import PRESETS, method_of, preset_of, source_of, stated
 from fewseg.trainers.runtime import Device, Precision
 from fewseg.trainers.schedules import EmaSettings, WarmupSettings
 from fewseg.trainers.scoring import ScoringSettings
@@ -67,39 +67,17 @@ class JobSpec(Settings):
         return batch if workers == 1 else batch + -batch % (2 * workers)
 
 
-def _named(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """`method: pict` is short for `method: {name: pict}`, and likewise for the network."""
-    short = {key for key in ("method", "network") if key in layer and not isinstance(layer[key], Mapping)}
-    return {f"{key}.name" if key in short else key: value for key, value in layer.items()}
-
-
 def resolve_spec(
-    data: str | Path,
-    *,
-    method: str | None = None,
-    network: str | None = None,
-    preset: str | None = None,
-    labelled: int | None = None,
-    steps: int | None = None,
-    seed: int | None = None,
-    workers: int | None = None,
-    config: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
+    data: str | Path, *, config: str | Path | None = None, settings: Mapping[str, Any] | None = None, **options: Any
 ) -> JobSpec:
-    """Later layers win: the preset, the method's own recipe, the `config` file, the arguments, `settings`."""
-    source = str(data) if "://" in str(data) else str(Path(data).expanduser().resolve())
-    arguments = {"method": method, "network": network, "preset": preset, "data.labelled": labelled}
-    arguments |= {"steps": steps, "seed": seed, "workers": workers}
-    given = merged(
-        {"preset": "default"},
-        _named(read_settings(config) if config else {}),
-        _named({key: value for key, value in arguments.items() if value is not None}),
-        _named(settings or {}),
-        {"source": source},
-    )
-    chosen = preset_named(given["preset"])
-    given = merged({"method.name": chosen.method}, given)
-    recipe = method_class(str(given["method"]["name"])).recipe(given["preset"])
-    spec = validated(JobSpec, merged(chosen.settings, recipe, given))
+    """Later layers win: the preset, the method's own recipe, the `config` file, `train`'s `options`, `settings`."""
+    given = stated(config, settings, **options)
+    for name, field in JobSpec.model_fields.items():
+        if hasattr(field.annotation, "model_fields") and given.get(name) is None:
+            given.pop(name, None)  # a heading whose lines are all commented out
+    method = method_of(given)
+    recipe = method_class(method).recipe(given.get("preset", "default"))
+    fixed = {"method.name": method, "source": source_of(data)}
+    spec = validated(JobSpec, merged(preset_of(given).settings, recipe, given, fixed))
     check_pairing(spec.method.name, spec.network.name)
     return spec

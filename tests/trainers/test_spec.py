@@ -57,3 +57,40 @@ def test_mistakes_are_named(arguments, message):
 def test_examples_resolve_and_survive_json(config):
     spec = resolve_spec("data", config=config)
     assert validated(JobSpec, spec.model_dump(mode="json")) == spec
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "steps: 2e4\nseed: 010\ngraph: no\noptimiser: {rate: 1e-3}\n",
+        "steps:\t20_000\t# long\nseed: 10\ngraph: Off\noptimiser.rate: .001\n",
+        '{\n\t"steps": 20000,\n\t"seed": 10,\n\t"graph": false,\n\t"optimiser": {"rate": 1E-03}\n}',
+        "---\nsteps: '20000'\nseed: 10\ngraph: 'false'\nmethod:\nema:\n  # decay: 0.5\noptimiser:\n    rate: 0.001",
+    ],
+)
+def test_settings_as_people_type_them(tmp_path, text):
+    (tmp_path / "job.yaml").write_text(text)
+    clean = {"steps": 20000, "seed": 10, "graph": False, "optimiser.rate": 0.001}
+    assert resolve_spec("data", preset="quick", config=tmp_path / "job.yaml") == resolve_spec(
+        "data", preset="quick", settings=clean
+    )
+
+
+def test_numbers_on_the_command_line_are_decimal():
+    assert parse_assignments(["a=[010, 08]", "b=1e-3", "c=1:30"]) == {"a": [10, 8], "b": 0.001, "c": "1:30"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"ema:\n\tdecay: 0.5", r"(?s)line 2.*not tabs"),
+        ("# größer\nsteps: 7".encode("cp1252"), "in UTF-8"),
+        (b"data: {test: yes}", "test is a number"),
+        (b"ema.decay: 0,5", r"ema.decay: .*'0,5'"),
+        (b"steps=7", "'key: value' lines"),
+    ],
+)
+def test_an_ambiguous_settings_file_is_refused(tmp_path, content, message):
+    (tmp_path / "job.yaml").write_bytes(content)
+    with pytest.raises(FewsegError, match=message):
+        resolve_spec("data", config=tmp_path / "job.yaml")

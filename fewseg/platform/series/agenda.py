@@ -12,7 +12,8 @@ from fewseg.imaging.dataset import Dataset, open_dataset
 from fewseg.platform import jobs, results, s3, training
 from fewseg.platform.environment import redacted
 from fewseg.platform.signals import Interrupted, StopRequest, stop_requests
-from fewseg.settings import flattened, read_settings
+from fewseg.settings import flattened
+from fewseg.trainers.presets import stated
 from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import JobSpec
 
@@ -91,16 +92,9 @@ class Messenger(Reporter):
             self.stopping = True
 
 
-def dotted(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings with one full key each, so that a later layer can replace any of them."""
-    return {f"{key}.name" if key in ("method", "network") else key: value for key, value in flattened(values).items()}
-
-
-def stated(config: str | Path | None, settings: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:
-    """All that the user has set, in `train`'s order. The file is read once: it may be edited while we run."""
-    keys = {"labelled": "data.labelled"}
-    given = {keys.get(name, name): value for name, value in arguments.items() if value is not None}
-    return dotted(read_settings(config) if config else {}) | dotted(given) | dotted(settings or {})
+def dotted(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Settings with one full key each."""
+    return flattened(stated(settings=settings))
 
 
 def checked_data(spec: JobSpec) -> Dataset:

@@ -7,9 +7,11 @@ from typing import Any
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import jobs, leaderboard, reports, results, store, tracking
-from fewseg.platform.series.agenda import Agenda, Job, can_go_on, checked_data, destination, stated, stoppable
+from fewseg.platform.series.agenda import Agenda, Job, can_go_on, checked_data, destination, stoppable
 from fewseg.platform.series.placement import check_counts, room_for
 from fewseg.platform.series.variants import Listed, expand, listed
+from fewseg.settings import flattened
+from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec
 
 STEM = "comparison"
@@ -40,7 +42,7 @@ def compare(
     """
     check_counts(seeds=seeds, parallel=parallel)
     address = destination(data, address, detach, out)
-    shared = stated(config, settings, preset=preset, steps=steps, seed=seed, workers=workers)
+    shared = flattened(stated(config, settings, preset=preset, steps=steps, seed=seed, workers=workers))
     grid = {"methods": listed(methods), "networks": listed(networks), "labelled": listed(labelled)}
     wanted = expand(data, shared, **grid, seeds=seeds)
     if address:

@@ -188,7 +188,7 @@ def _entries(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         if isinstance(entry, Mapping) and not entry.keys() & _Bounds.model_fields and "." not in f"{prefix}{name}":
             yield from _entries(entry, f"{name}.")
         else:
-            yield next(iter(dotted({f"{prefix}{name}": None}))), entry
+            yield next(iter(dotted({f"{prefix}{name}": ""}))), entry
 
 
 @contextmanager

@@ -12,10 +12,11 @@ from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import jobs, reports, results, store, studies, tracking
 from fewseg.platform.series import halving, search_space
-from fewseg.platform.series.agenda import Agenda, Job, can_go_on, checked_data, destination, dotted, stated, stoppable
+from fewseg.platform.series.agenda import Agenda, Job, can_go_on, checked_data, destination, dotted, stoppable
 from fewseg.platform.series.placement import check_counts, room_for
 from fewseg.platform.series.search_space import Params, Space
 from fewseg.settings import merged, read_settings
+from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec, resolve_spec
 
 MOST_TRIALS = 1000
@@ -75,14 +76,15 @@ def tune(
 class _Recipe:
     data: str
     given: dict[str, Any]
+    """Read once, as the settings file may be edited while we run."""
 
     def spec(self, params: Params) -> JobSpec:
-        return resolve_spec(self.data, settings=self.given | params | _TRIAL_SETTINGS)
+        return resolve_spec(self.data, settings=merged(self.given, params, _TRIAL_SETTINGS))
 
     def settings(self, params: Params) -> dict[str, Any]:
         """What `train` needs to repeat a trial, and then to score the test cases."""
         spec = self.spec(params)
-        return merged({"preset": spec.preset, "method.name": spec.method.name}, self.given | params)
+        return merged({"preset": spec.preset, "method.name": spec.method.name}, self.given, params)
 
 
 def _carry_out(recipe: _Recipe, space: Space | None, pinned: set[str], wanted: int, parallel: int | None) -> dict:

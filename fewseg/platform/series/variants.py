@@ -9,9 +9,9 @@ from typing import Any
 from fewseg.errors import FewsegError
 from fewseg.platform.leaderboard import BASELINE
 from fewseg.platform.series.agenda import dotted
-from fewseg.settings import parse_assignments
+from fewseg.settings import merged, parse_assignments
 from fewseg.trainers.methods import method_class
-from fewseg.trainers.presets import preset_named
+from fewseg.trainers.presets import method_of
 from fewseg.trainers.spec import JobSpec, resolve_spec
 
 MOST_RUNS = 5000
@@ -40,8 +40,7 @@ def expand(
     data: str | Path, shared: Mapping[str, Any], methods: Listed, networks: Listed, labelled: Listed, seeds: int
 ) -> list[tuple[str, JobSpec]]:
     """Each run's variant and spec, baselines included. One seed of everything comes before the second of anything."""
-    usual = shared.get("method.name") or preset_named(shared.get("preset", "default")).method
-    variants = [_parsed(text) for text in listed(methods) or [str(usual)]]
+    variants = [_parsed(text) for text in listed(methods) or [method_of(merged(shared))]]
     for key in shared:
         if _is_option(key) and not any(_takes(name, key) for name, _ in variants):
             raise FewsegError(f"{key} is a setting of none of these methods: {', '.join(n for n, _ in variants)}.")
