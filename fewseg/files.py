@@ -1,13 +1,16 @@
 """Where state lives, and writing files so that neither a crash nor a spreadsheet does harm."""
 
 import csv
+import errno
 import hashlib
 import io
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +30,19 @@ def cache_path(kind: str, suffix: str, *key: object) -> Path:
     return home() / "cache" / kind / f"{digest}{suffix}"
 
 
+@lru_cache(256)
+def _sweep(folder: Path) -> None:
+    """Remove the drafts that killed processes left. One that changed within the hour may still be in use."""
+    for stage in folder.glob(".partial-" + "[0-9a-f]" * 12):
+        with suppress(OSError):
+            if max(path.stat().st_mtime for path in [stage, *stage.rglob("*")]) < time.time() - 3600:
+                shutil.rmtree(stage)
+
+
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or folder; it becomes `target` only once it is whole."""
+    _sweep(target.parent)
     stage = target.parent / f".partial-{uuid.uuid4().hex[:12]}"
     stage.mkdir(parents=True)
     try:
@@ -40,6 +53,10 @@ def atomic(target: Path) -> Iterator[Path]:
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # A failed write names no file by itself.
+            error.filename = str(target)
+        raise
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 

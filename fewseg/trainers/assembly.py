@@ -14,18 +14,19 @@ from fewseg.imaging.plan import Plan
 from fewseg.imaging.planning import make_plan
 from fewseg.trainers import workers
 from fewseg.trainers.augment import Augment
+from fewseg.trainers.cache import Prepared, prepare_cases
 from fewseg.trainers.methods import Kit, method_class
 from fewseg.trainers.model import Model, frame_of
 from fewseg.trainers.networks import build_network
+from fewseg.trainers.norms import adapt_batch_norms
 from fewseg.trainers.pool import Pool, voxel_bytes
-from fewseg.trainers.prepare import Prepared, prepare_cases
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.sampler import Sampler
 from fewseg.trainers.spec import JobSpec
 from fewseg.trainers.step import Step
 from fewseg.trainers.validation import Validator
 
-# Compiling takes about a minute and saves about a fifth of a step on a GPU; on a CPU it saves nothing.
+# An estimate for GPUs, of a minute to compile and a fifth of a step saved. On a CPU compiling saves nothing.
 _VOXELS_THAT_REPAY_COMPILING = 4e10
 _VALIDATION_SHARE = 0.1
 
@@ -103,7 +104,7 @@ def build_step(spec: JobSpec, data: JobData, runtime: Runtime) -> Step:
         earlier = Model.load(spec.network.start_from)
         for part in (method.student, method.teacher):
             _inherit(part, earlier, earlier.classes.values == data.dataset.classes.values)
-    workers.share_statistics(runtime.place(method))
+    adapt_batch_norms(runtime.place(method), runtime.device)
     sampler = _build_sampler(spec, data, runtime)
     if compiles(spec, data.plan, runtime):
         torch._dynamo.config.suppress_errors = True  # Without a compiler, run as if not asked.

@@ -8,14 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
-from fewseg.trainers.model import storable
 from fewseg.trainers.step import Step
+from fewseg.trainers.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
 
@@ -47,20 +45,20 @@ def save_checkpoint(path: Path, step: Step, progress: Progress, fingerprint: str
     numbers = {key: value for key, value in vars(progress).items() if key != "best_weights"}
     record = {"format": FORMAT, "fingerprint": fingerprint, "steps": step.spec.steps, "progress": numbers}
     with atomic(path) as draft:
-        draft.write_bytes(save(storable(tensors), {"fewseg": json.dumps(record)}))
+        write_tensors(draft, tensors, json.dumps(record))
 
 
 def load_checkpoint(path: Path, step: Step, fingerprint: str) -> Progress:
     groups: dict[str, dict[str, Tensor]] = {"method": {}, "best": {}, "optimiser": {}, "drafts": {}}
     try:
-        with safe_open(path, "pt") as file:
-            record = json.loads(file.metadata()["fewseg"])
-            if record["format"] > FORMAT:
-                raise FewsegError(f"{path} was saved by a later fewseg. Upgrade fewseg to resume it.")
-            for name in file.keys():  # noqa: SIM118
-                group, key = name.split("/", 1)
-                groups[group][key] = file.get_tensor(name).clone()
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        tensors, note = read_tensors(path)
+        record = json.loads(note)
+        if record["format"] > FORMAT:
+            raise FewsegError(f"{path} was saved by a later fewseg. Upgrade fewseg to resume it.")
+        for name, tensor in tensors.items():
+            group, key = name.split("/", 1)
+            groups[group][key] = tensor
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise FewsegError(f"The checkpoint {path} is damaged ({error}). Start a new run with `fewseg train`.") from None
     if record["fingerprint"] != fingerprint:
         raise FewsegError("The scans, labels or split have changed since this run began. Restore them, or train anew.")

@@ -36,9 +36,9 @@ def recipe_of(model: Model) -> dict[str, Any]:
         "fewseg": __version__,
         "plan": model.plan.model_dump(mode="json"),
         "classes": {"values": list(model.classes.values), "names": list(model.classes.names)},
-        "views": [list(view) for view in inference.Segmenter(nn.Identity(), model.plan, model.runtime).views],
+        "views": [list(view) for view in inference.flipped_views(model.plan)],
         "overlap": inference.OVERLAP,
-        "whole_patches": inference._WHOLE_PATCHES[model.plan.dims] if _any_size(model) else 0,
+        "whole_patches": inference.WHOLE_PATCHES[model.plan.dims] if _any_size(model) else 0,
         "most_voxels": MAX_PREPARED_VOXELS,
     }
 

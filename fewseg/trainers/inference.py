@@ -17,7 +17,7 @@ from fewseg.trainers.runtime import Runtime, channels_last
 
 OVERLAP = 0.25
 # A scan of up to this many patches' worth passes whole through a network that allows it.
-_WHOLE_PATCHES = {2: 6, 3: 2.5}
+WHOLE_PATCHES = {2: 6, 3: 2.5}
 _PASS_VOXELS = {"cpu": 2**17, "cuda": 2**22}
 _DEVICE_SUM_VALUES = 2**28
 
@@ -30,6 +30,14 @@ def for_inference(network: nn.Module) -> nn.Module:
             if isinstance(layer, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.modules.batchnorm._BatchNorm):
                 stage[index], stage[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
     return network
+
+
+def flipped_views(plan: Plan) -> list[tuple[int, ...]]:
+    """The axes to flip for each view of test-time augmentation; four views at most."""
+    views: list[tuple[int, ...]] = [()]
+    for axis in plan.flip_axes[-2:]:
+        views += [(*view, axis) for view in views]
+    return views
 
 
 def window_starts(side: int, window: int, overlap: float) -> list[int]:
@@ -54,9 +62,7 @@ class Segmenter:
     ) -> None:
         self.network = runtime.place(for_inference(network))
         self.plan, self.runtime, self.overlap = plan, runtime, overlap
-        self.views: list[tuple[int, ...]] = [()]
-        for axis in plan.flip_axes[-2:] if tta else ():
-            self.views += [(*view, axis) for view in self.views]
+        self.views = flipped_views(plan) if tta else [()]
 
     def window(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The size that the network is given for a prepared scan of `shape`."""
@@ -64,7 +70,7 @@ class Segmenter:
         grains = [math.gcd(side, 16) for side in patch]
         whole = [math.ceil(side / grain) * grain for side, grain in zip(shape[-dims:], grains, strict=True)]
         whole = [max(sides) for sides in zip(whole, patch, strict=True)]
-        fits = math.prod(whole) <= _WHOLE_PATCHES[dims] * math.prod(patch)
+        fits = math.prod(whole) <= WHOLE_PATCHES[dims] * math.prod(patch)
         return tuple(whole) if fits and getattr(self.network, "any_size", False) else patch
 
     @torch.no_grad()

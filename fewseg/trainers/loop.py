@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from fewseg.errors import FewsegError
 from fewseg.trainers import workers
 from fewseg.trainers.checkpoint import Progress, save_checkpoint
 from fewseg.trainers.drafting import Drafter
-from fewseg.trainers.model import storable
 from fewseg.trainers.reporting import Reporter, Stopped
 from fewseg.trainers.step import Runner, Step
+from fewseg.trainers.tensor_files import storable
 from fewseg.trainers.validation import Validator, labelled_fit
 
 LOG_EVERY = 25
@@ -50,6 +51,11 @@ class Loop:
         """The network that is validated and saved."""
         return self.method.teacher if self.spec.ema.predicts else self.method.student
 
+    @cached_property
+    def _drafter(self) -> Drafter:
+        assert self.sampler.unlabelled
+        return Drafter(self.sampler.unlabelled, self.step.runtime, 2 * self._batch * math.prod(self.sampler.plan.patch))
+
     def run(self) -> None:
         progress, steps = self.progress, self.spec.steps
         count = self.spec.scoring.validations
@@ -74,8 +80,7 @@ class Loop:
             progress.warmup_start = now
         if pool and progress.warmup_start is not None:
             elapsed, remaining = now - progress.warmup_start, spec.steps - progress.warmup_start
-            drafter = Drafter(pool, step.runtime, 2 * self._batch * math.prod(pool.plan.patch))
-            self.method.between(elapsed, remaining, drafter)
+            self.method.between(elapsed, remaining, self._drafter)
             pool.advance(now)
             step.weight.fill_(spec.warmup.weight_at(elapsed, remaining))
         step.rate.fill_(spec.optimiser.rate_at(now, spec.steps))

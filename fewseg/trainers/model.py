@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from fewseg import __version__
@@ -24,6 +22,7 @@ from fewseg.trainers.networks import Frame, NetworkSettings, build_network
 from fewseg.trainers.prepare import SLAB_VOXELS, prepare_image
 from fewseg.trainers.resample import along, resize, restack, weights
 from fewseg.trainers.runtime import Runtime
+from fewseg.trainers.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
 
@@ -44,11 +43,6 @@ def frame_of(plan: Plan, classes: ClassTable) -> Frame:
     return Frame(plan.channels, len(classes), plan.patch)
 
 
-def storable(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Copies that safetensors accepts."""
-    return {key: value.to("cpu", copy=True).contiguous() for key, value in state.items()}
-
-
 @dataclass(frozen=True)
 class Model:
     network: nn.Module
@@ -65,7 +59,7 @@ class Model:
         record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
         with atomic(folder) as draft:
             draft.mkdir()
-            (draft / "weights.safetensors").write_bytes(save(storable(self.network.state_dict())))
+            write_tensors(draft / "weights.safetensors", self.network.state_dict())
             record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
             (draft / "model.json").write_text(json.dumps(record, indent=2))
 
@@ -81,9 +75,9 @@ class Model:
             settings, plan = NetworkSettings(**record["network"]), Plan(**record["plan"])
             classes = ClassTable(**record["classes"])
             network = build_network(settings, frame_of(plan, classes))
-            network.load_state_dict(load_file(folder / "weights.safetensors"))
+            network.load_state_dict(read_tensors(folder / "weights.safetensors")[0])
             return cls(network.eval(), settings, plan, classes, record["job"])
-        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
 
     def _segmenter(self, tta: bool, overlap: float) -> Segmenter:

@@ -1,5 +1,6 @@
 """The optimiser. It reads its rate from a device tensor, as a CUDA graph requires."""
 
+from itertools import groupby
 from typing import Any, Literal
 
 import torch
@@ -30,14 +31,31 @@ class OptimiserSettings(Settings):
         return self.rate * min(1, (step + 1) / ramp) * (1 - step / steps) ** 0.9
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Roughly U V^T of the singular value decomposition."""
+def orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
+    """Roughly U V^T of the singular value decomposition, for matrices with the same number of rows.
+
+    Each round multiplies a matrix by a polynomial of its Gram matrix. Filters are nine times wider than that or more,
+    so rounds run on the Gram matrices alone, in one batch; these are formed anew once, before rounding errors grow.
+    """
     a, b, c = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+    for start, rounds in enumerate((2, 3)):
+        gram = torch.stack([matrix @ matrix.T for matrix in matrices])
+        scale = 1 if start else (gram.diagonal(0, 1, 2).sum(1)[:, None, None] + 1e-24).rsqrt()
+        gram, factor = gram * scale**2, None
+        for remaining in reversed(range(rounds)):
+            polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+            polynomial.diagonal(0, 1, 2).add_(a)
+            factor = polynomial * scale if factor is None else polynomial @ factor
+            gram = polynomial @ gram @ polynomial if remaining else gram
+        assert factor is not None
+        matrices = [left @ matrix for left, matrix in zip(factor, matrices, strict=True)]
+    return matrices
+
+
+def _as_matrix(filters: Tensor) -> Tensor:
+    """A view with a row for each filter, in the order of memory: the order of the columns does not matter."""
+    columns = filters.numel() // len(filters)
+    return filters.detach().as_strided((len(filters), columns), (columns, 1))
 
 
 class Optimiser:
@@ -58,6 +76,8 @@ class Optimiser:
             "square": [torch.zeros_like(weight) for weight in adaptive],
             "count": [torch.zeros_like(rate) for _ in adaptive],
         }
+        parts: list[list[Any]] = [self._filters, [w.grad for w in self._filters], self._state["filter_momentum"]]
+        self._matrices = [sorted(map(_as_matrix, part), key=len) for part in parts]
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors, to be saved or copied into."""
@@ -87,10 +107,16 @@ class Optimiser:
                 "capturable": self.rate.is_cuda,
             }
             adamw(self._rest, gradients, state["momentum"], state["square"], [], state["count"], **options)
-        for weight, momentum in zip(self._filters, state["filter_momentum"], strict=True):
-            assert weight.grad is not None
-            ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM).movedim(1, -1)
-            update = orthogonalised(ahead.flatten(1))
-            # Scaled to the size of an AdamW update, so that one rate serves both.
-            update = update.view(ahead.shape).movedim(-1, 1) * (0.2 * max(update.shape) ** 0.5)
-            weight.sub_(update.add_(weight, alpha=decay) * self.rate)
+        if self._filters:
+            self._muon()
+
+    def _muon(self) -> None:
+        weights, gradients, momenta = self._matrices
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        ahead = torch._foreach_lerp(gradients, momenta, _MOMENTUM)
+        updates = [update for _, alike in groupby(ahead, len) for update in orthogonalised(list(alike))]
+        # Scaled to the size of an AdamW update, so that one rate serves both.
+        torch._foreach_mul_(updates, [0.2 * max(update.shape) ** 0.5 for update in updates])
+        torch._foreach_add_(updates, weights, alpha=self.settings.weight_decay)
+        torch._foreach_mul_(updates, self.rate)
+        torch._foreach_sub_(weights, updates)

@@ -10,7 +10,7 @@ import torch
 
 from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.plan import Plan
-from fewseg.trainers.prepare import Prepared
+from fewseg.trainers.cache import Prepared
 
 # A rotating window takes in one voxel for this many that training reads.
 _REUSE = 4

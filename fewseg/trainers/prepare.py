@@ -1,24 +1,15 @@
-"""Scans and label maps as the network takes them, and their cache on disk."""
+"""Scans and label maps as the network takes them."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
-from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, cache_path
-from fewseg.imaging.classes import ClassTable
-from fewseg.imaging.dataset import Case, read_case
 from fewseg.imaging.geometry import Grid, Scan
-from fewseg.imaging.plan import Plan, Preparation
+from fewseg.imaging.plan import Plan
 from fewseg.trainers.resample import resize, restack
 
 SLAB_VOXELS = 2**22
@@ -74,50 +65,3 @@ def prepare_labels(labels: np.ndarray, grid: Grid, plan: Plan) -> np.ndarray:
         result.masked_fill_(share > best, index)
         best = torch.maximum(best, share)
     return result.numpy()
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """One case in the cache. Its arrays are mapped for as long as they are used, and no longer."""
-
-    name: str
-    shape: tuple[int, ...]
-    image_path: Path
-    labels_path: Path | None
-
-    def image(self) -> np.ndarray:
-        return np.load(self.image_path, mmap_mode="c")
-
-    def labels(self) -> np.ndarray | None:
-        return np.load(self.labels_path, mmap_mode="c") if self.labels_path else None
-
-
-def _store(path: Path, shape: tuple[int, ...], make: Callable[[], np.ndarray]) -> None:
-    """Write `make()` unless the cache already has it whole."""
-    try:
-        if np.load(path, mmap_mode="r").shape == shape:
-            return
-    except (OSError, ValueError, EOFError):
-        pass
-    with atomic(path) as draft:
-        np.save(draft, make())
-
-
-def prepare_cases(cases: Sequence[Case], classes: ClassTable, plan: Plan) -> list[Prepared]:
-    recipe = plan.model_dump(include=set(Preparation.model_fields))
-
-    def prepare(case: Case) -> Prepared:
-        try:
-            shape = plan.prepared_shape(case.grid)
-        except FewsegError as error:
-            raise FewsegError(f"{case.name}: {error}") from None
-        read = cache(lambda: read_case(case, classes))
-        image, labels = cache_path("images", ".npy", case.digest, recipe), None
-        _store(image, (plan.channels, *shape), lambda: prepare_image(read()[0], plan).numpy())
-        if case.label_digest:
-            labels = cache_path("labels", ".npy", case.digest, case.label_digest, classes, recipe)
-            _store(labels, shape, lambda: prepare_labels(np.asarray(read()[1]), case.grid, plan))
-        return Prepared(case.name, shape, image, labels)
-
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        return list(track(pool.map(prepare, cases), "Preparing scans", len(cases)))

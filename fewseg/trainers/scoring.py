@@ -28,23 +28,25 @@ class ScoringSettings(Settings):
     """Whether to score the test cases. Turn it off while you are still choosing settings."""
 
 
-def score_cases(model: Model, cases: Sequence[Case], enhanced: bool) -> dict[str, Any] | None:
-    scores = []
+def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> dict[bool, dict[str, Any]]:
+    """For each of `modes`, the scores with (True) or without test-time augmentation and cleaning."""
+    scores: dict[bool, list] = {enhanced: [] for enhanced in modes if cases}
     for case in track(workers.share(cases), "Scoring"):
         scan, truth = read_case(case, model.classes)
         assert truth is not None
-        labels = model.segment(scan, tta=enhanced, clean=enhanced).labels
-        scores.append((case.name, case.patient, score_case(labels, truth, scan.grid.spacing, len(model.classes))))
-    return summarise(workers.gather(scores), model.classes) if cases else None
+        for enhanced, rows in scores.items():
+            labels = model.segment(scan, tta=enhanced, clean=enhanced).labels
+            rows.append((case.name, case.patient, score_case(labels, truth, scan.grid.spacing, len(model.classes))))
+    return {enhanced: summarise(workers.gather(rows), model.classes) for enhanced, rows in scores.items()}
 
 
 def closing_scores(model: Model, dataset: Dataset, settings: ScoringSettings, picture: Path) -> dict[str, Any]:
     """The keys "validation", "test" and "plain"; also draws the worst, the median and the best validation case."""
     splits = {"validation": dataset.validation, "test": dataset.test if settings.test else ()}
-    scores: dict[str, Any] = {name: score_cases(model, cases, settings.enhanced) for name, cases in splits.items()}
-    plain = dict.fromkeys(splits) if settings.enhanced else dict(scores)
-    if settings.enhanced and settings.plain:
-        plain = {name: score_cases(model, cases, False) for name, cases in splits.items()}
+    modes = [settings.enhanced, False] if settings.plain else [settings.enhanced]
+    found = {name: score_cases(model, cases, modes) for name, cases in splits.items()}
+    scores: dict[str, Any] = {name: split.get(settings.enhanced) for name, split in found.items()}
+    plain = {name: split.get(False) for name, split in found.items()}
     if workers.rank() == 0:
         dice = [row["mean"]["dice"] or 0 for row in scores["validation"]["cases"]]
         ranked = sorted(range(len(dice)), key=dice.__getitem__)

@@ -14,9 +14,9 @@ from fewseg.errors import FewsegError
 from fewseg.imaging.dataset import Case, Dataset, counted
 from fewseg.imaging.reading import Input, read_scan
 from fewseg.imaging.writing import new_file, write_labels
+from fewseg.trainers.cache import prepare_cases
 from fewseg.trainers.inference import Segmenter
 from fewseg.trainers.model import Model
-from fewseg.trainers.prepare import prepare_cases
 
 # Summed over a whole scan, the faint probabilities of plain background would outweigh a small structure.
 _FAINT = 0.05

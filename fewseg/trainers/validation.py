@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from fewseg.imaging.plan import Plan
 from fewseg.trainers import workers
+from fewseg.trainers.cache import Prepared
 from fewseg.trainers.inference import Segmenter
 from fewseg.trainers.losses import hard, overlaps
 from fewseg.trainers.pool import voxel_bytes
-from fewseg.trainers.prepare import Prepared
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.sampler import Sampler
 
@@ -25,9 +25,8 @@ class Validator:
         self._resident = [self._read(case) for case in self.cases] if fits else None
 
     def _read(self, case: Prepared) -> tuple[Tensor, Tensor]:
-        return torch.tensor(case.image(), device=self.runtime.device), torch.tensor(
-            case.labels(), device=self.runtime.device
-        )
+        device = self.runtime.device
+        return torch.tensor(case.image(), device=device), torch.tensor(case.labels(), device=device)
 
     def __call__(self, network: nn.Module) -> list[float]:
         """Each foreground class's mean Dice over the cases in which it is present or predicted; else NaN."""

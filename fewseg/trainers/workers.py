@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
 T = TypeVar("T")
 
@@ -61,33 +61,3 @@ def gather(results: Sequence[T]) -> list[T]:
     parts: list[Any] = [None] * count()
     dist.all_gather_object(parts, list(results))
     return [parts[index % count()][index // count()] for index in range(sum(map(len, parts)))]
-
-
-class SharedBatchNorm(nn.modules.batchnorm._BatchNorm):
-    """BatchNorm over all workers' batches. Unlike torch's SyncBatchNorm, it also runs on CPUs."""
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        pass
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training:
-            return super().forward(input)
-        values, axes = input.float(), [0, *range(2, input.ndim)]
-        variance, mean = torch.var_mean(values, axes, correction=0)
-        mean, square = total(torch.stack([mean, variance + mean**2])) / count()
-        variance = (square - mean**2).clamp(min=0)
-        if self.running_mean is not None and self.running_var is not None:
-            size = count() * input.numel() // input.shape[1]
-            self.running_mean.lerp_(mean.detach(), self.momentum or 0.1)
-            self.running_var.lerp_(variance.detach() * size / (size - 1), self.momentum or 0.1)
-        scale = (variance + self.eps).rsqrt() * (self.weight if self.affine else 1)
-        shift = (self.bias if self.affine else 0) - mean * scale
-        shape = (-1, *[1] * (input.ndim - 2))
-        return torch.addcmul(shift.view(shape), values, scale.view(shape)).to(input.dtype)
-
-
-def share_statistics(module: nn.Module) -> None:
-    """Make every BatchNorm of `module` a shared one, with its weights and their names as they are."""
-    for layer in module.modules() if count() > 1 else ():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-            layer.__class__ = SharedBatchNorm

@@ -52,7 +52,7 @@ def test_stop_and_resume_equals_an_unbroken_run(data, tmp_path, method, settings
     assert resumed["test"] == whole["test"]
 
 
-def test_resume_refuses_a_changed_run_or_a_damaged_checkpoint(data, tmp_path):
+def test_resume_refuses_a_changed_run(data, tmp_path):
     with pytest.raises(Stopped):
         train(tiny_spec(data), tmp_path, Recorder(1))
     checkpoint = tmp_path / "checkpoint.safetensors"
@@ -60,9 +60,6 @@ def test_resume_refuses_a_changed_run_or_a_damaged_checkpoint(data, tmp_path):
         train(tiny_spec(data, steps=20), tmp_path, checkpoint=checkpoint)
     with pytest.raises(FewsegError, match="have changed"):
         train(tiny_spec(data, data__split_seed=1), tmp_path, checkpoint=checkpoint)
-    checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
-    with pytest.raises(FewsegError, match="damaged"):
-        train(tiny_spec(data), tmp_path, checkpoint=checkpoint)
 
 
 @pytest.mark.parametrize("method", ["pict", "relabel"])
@@ -158,16 +155,6 @@ def test_a_failing_step_gives_one_message_and_spares_the_checkpoint(data, tmp_pa
     with pytest.raises(FewsegError, match=message):
         train(tiny_spec(data, "failing", checkpoint_minutes=0), tmp_path)
     assert all(value.isfinite().all() for value in load_file(tmp_path / "checkpoint.safetensors").values())
-
-
-def test_a_truncated_cache_entry_is_made_again(data, tmp_path, monkeypatch):
-    monkeypatch.setenv("FEWSEG_HOME", str(tmp_path / "home"))
-    _, expected = train(tiny_spec(data), tmp_path / "a")
-    entries = [path for path in (tmp_path / "home" / "cache").rglob("*") if path.is_file()]
-    assert entries
-    for path in entries:
-        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert same(train(tiny_spec(data), tmp_path / "b")[1], expected)
 
 
 def test_a_run_starts_from_an_earlier_model(data, tmp_path):

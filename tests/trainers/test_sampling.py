@@ -10,9 +10,9 @@ from scipy import ndimage
 from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.plan import Plan
 from fewseg.trainers.augment import Augment, AugmentSettings
+from fewseg.trainers.cache import Prepared
 from fewseg.trainers.losses import segmentation_loss
 from fewseg.trainers.pool import Pool
-from fewseg.trainers.prepare import Prepared
 from fewseg.trainers.sampler import Sampler, read_points
 
 CPU = torch.device("cpu")

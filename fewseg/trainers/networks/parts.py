@@ -16,6 +16,15 @@ def norm_and_activation(settings: NetworkSettings, dims: int, width: int) -> lis
     return block(settings, dims, 1, width)[1:]
 
 
+def pooling_strides(patch: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Up to four poolings, each halving the axes that are still long enough."""
+    strides: list[tuple[int, ...]] = []
+    while len(strides) < 4 and max(patch) >= 8:
+        strides.append(tuple(2 if side >= 8 else 1 for side in patch))
+        patch = tuple(side // stride for side, stride in zip(patch, strides[-1], strict=True))
+    return strides
+
+
 def padded(x: Tensor, size: Sequence[int]) -> Tensor:
     """`x` with zeros after each axis, up to `size`."""
     missing = [want - side for want, side in zip(size, x.shape[2:], strict=True)]

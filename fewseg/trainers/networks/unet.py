@@ -8,20 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewseg.trainers.networks.base import Frame, NetworkSettings, block, conv
+from fewseg.trainers.networks.parts import pooling_strides
 
 # Widths as multiples of `network.width`, and dropout as multiples of `network.dropout`, from the top level down.
 _WIDTHS = (1, 2, 4, 8, 16)
 _SLIM_WIDTHS = {2: (1, 2, 3, 4, 6), 3: (0.5, 1, 2, 4, 6)}
 _DROPOUT = (0, 0.2, 0.4, 0.6, 1)
-
-
-def _strides(patch: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Up to four poolings, each halving the axes that are still long enough."""
-    strides: list[tuple[int, ...]] = []
-    while len(strides) < len(_WIDTHS) - 1 and max(patch) >= 8:
-        strides.append(tuple(2 if side >= 8 else 1 for side in patch))
-        patch = tuple(side // stride for side, stride in zip(patch, strides[-1], strict=True))
-    return strides
 
 
 class Pointwise(nn.Linear):
@@ -35,7 +27,7 @@ class UNet(nn.Module):
     def __init__(self, settings: NetworkSettings, frame: Frame) -> None:
         super().__init__()
         dims, slim = frame.dims, settings.slim
-        self.slim, self.strides = slim, _strides(frame.patch)
+        self.slim, self.strides = slim, pooling_strides(frame.patch)
         self.any_size = settings.norm == "batch"
         multiples = (_SLIM_WIDTHS[dims] if slim else _WIDTHS)[: len(self.strides) + 1]
         self.widths = widths = [max(2, int(settings.width * multiple)) for multiple in multiples]

@@ -9,8 +9,14 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from fewseg.trainers.networks.base import Frame, NetworkSettings, block, conv
-from fewseg.trainers.networks.parts import CHANNEL_DROPOUT, CONV, TRANSPOSED, norm_and_activation, padded
-from fewseg.trainers.networks.unet import _strides
+from fewseg.trainers.networks.parts import (
+    CHANNEL_DROPOUT,
+    CONV,
+    TRANSPOSED,
+    norm_and_activation,
+    padded,
+    pooling_strides,
+)
 
 _CONVOLUTIONS = (1, 2, 3, 3, 3)
 
@@ -18,7 +24,7 @@ _CONVOLUTIONS = (1, 2, 3, 3, 3)
 class VNet(nn.Module):
     def __init__(self, settings: NetworkSettings, frame: Frame) -> None:
         super().__init__()
-        dims, strides = frame.dims, _strides(frame.patch)
+        dims, strides = frame.dims, pooling_strides(frame.patch)
         self.any_size = settings.norm == "batch"
         self.widths = [settings.width * 2**level for level in range(len(strides) + 1)]
 
