@@ -10,12 +10,13 @@ import numpy as np
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, csv_text
+from fewseg.files import csv_text
 from fewseg.settings import validated
 from fewseg.spectral.bins import Bins
+from fewseg.spectral.outputs import Writer, claim, publish
 from fewseg.spectral.pipeline import Result, run
 from fewseg.spectral.reading import Source, load_mask
-from fewseg.spectral.segmentation import Mask, as_bins, claim
+from fewseg.spectral.segmentation import Mask, as_bins
 from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, SpectralSettings
 
 TABLE = "comparison.csv"
@@ -98,10 +99,7 @@ def compare(
         from fewseg.spectral import plots
 
         figures = [*plots.score_charts(rows).values(), *plots.feature_charts(loaded, spec, mask), plots.overlays(best)]
-        with atomic(folder / TABLE) as draft:
-            draft.write_text(csv_text(rows))
-        for name, figure in zip(PLOTS, figures, strict=True):
-            with atomic(folder / name) as draft:
-                figure.savefig(draft)
+        writers: dict[str, Writer] = {name: figure.savefig for name, figure in zip(PLOTS, figures, strict=True)}
+        publish(folder, writers | {TABLE: lambda path: path.write_text(csv_text(rows))})
         files = [str(folder / name) for name in (TABLE, *PLOTS)]
     return {"rows": rows, "best": rows[0], "files": files}

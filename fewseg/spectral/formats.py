@@ -1,15 +1,20 @@
 """File formats. Each reader lists a file's arrays from its header alone, so that their size is checked first."""
 
-import csv
+import logging
 import re
+import threading
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from fewseg.spectral.text import read_matrix
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,10 @@ class Entry:
 
 
 def _npy(path: Path, limit: int) -> dict[str, Entry]:
-    array = np.lib.format.open_memmap(path, "r")
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except ValueError as error:
+        raise ValueError("it is shorter than its header says" if "mmap length" in str(error) else error) from None
     return {"": Entry(array.shape, array.itemsize, lambda: np.asarray(array))}
 
 
@@ -81,18 +89,42 @@ def _mat(path: Path, limit: int) -> dict[str, Entry]:
     }
 
 
-def _tiff(path: Path, limit: int) -> dict[str, Entry]:
+@contextmanager
+def _whole_tiff(path: Path) -> Iterator[Any]:
+    """tifffile only logs a stack that is cut short, and goes on with the pages that it found."""
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
+    faults, reader = [], threading.get_ident()
+
+    def note(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        grave = record.levelno >= logging.ERROR or "corrupted" in message
+        if record.thread == reader and grave and "TiffTag" not in message:  # many a sound file has one bad tag
+            faults.append(message)
+        return record.thread != reader
+
+    tifffile.logger().addFilter(note)
+    try:
+        with tifffile.TiffFile(path) as file:
+            yield file
+    finally:
+        tifffile.logger().removeFilter(note)
+        if faults:
+            raise ValueError(f"it is cut short or damaged ({faults[0].rpartition('> ')[2]})")
+
+
+def _tiff(path: Path, limit: int) -> dict[str, Entry]:
+    with _whole_tiff(path) as file:
         first = file.series[0]
         alike = [index for index, series in enumerate(file.series) if series.shape == first.shape]  # saved page by page
+        if odd := [one for one in file.series if one.shape != first.shape and not one.keyframe.is_reduced]:
+            raise ValueError(f"it holds images shaped {first.shape} and {odd[0].shape}. Save the bins by themselves")
         shape, axes, itemsize = (len(alike), *first.shape), "I" + first.axes, first.dtype.itemsize
         mark = file.pages.first.tags.valueof("GDAL_NODATA")
     axes = "".join(axis for axis, size in zip(axes, shape, strict=True) if size > 1)
 
     def load() -> np.ndarray:
-        with tifffile.TiffFile(path) as file:
+        with _whole_tiff(path) as file:
             parts = [file.series[index].asarray() for index in alike]
         return parts[0] if len(parts) == 1 else np.stack(parts)
 
@@ -104,18 +136,16 @@ def _tiff(path: Path, limit: int) -> dict[str, Entry]:
 def _nifti(path: Path, limit: int) -> dict[str, Entry]:
     import nibabel
 
-    image: Any = nibabel.load(path)
-    stored = image.dataobj
+    from fewseg.imaging.formats import nifti
+
+    header: Any = nibabel.load(path).header
+    shape, itemsize = header.get_data_shape(), header.get_data_dtype().itemsize
+    bins = prod(shape[3:])
 
     def load() -> np.ndarray:
-        if (stored.slope, stored.inter) == (1, 0):
-            return np.asarray(stored)
-        values = np.multiply(stored.get_unscaled(), stored.slope, dtype=np.float32)
-        values += stored.inter
-        return values
+        return nifti.read(path, False, bins).array.T
 
-    several = np.prod(stored.shape[3:]) > 1
-    return {"": Entry(stored.shape, stored.dtype.itemsize, load, -1 if several else None, header=image.header)}
+    return {"": Entry(shape, itemsize, load, -1 if bins > 1 else None, header=header)}
 
 
 def _envi(path: Path, limit: int) -> dict[str, Entry]:
@@ -132,32 +162,7 @@ def _envi(path: Path, limit: int) -> dict[str, Entry]:
 def _text(path: Path, limit: int) -> dict[str, Entry]:
     if path.stat().st_size > (most := min(limit, 2**26)):
         raise ValueError(f"a text file may have {most / 2**20:.0f} MB. Save it as TIFF or npy")
-    lines = [line.strip("\r") for line in path.read_text("utf-8-sig").splitlines() if line.strip(" ,;\t")]
-    if not lines:
-        raise ValueError("it is empty")
-    separator = next((mark for mark in ";\t," if mark in lines[-1]), None)
-    rows = list(csv.reader(lines, delimiter=separator)) if separator else [line.split() for line in lines]
-    if not any(row[-1].strip() for row in rows[1:] or rows):  # each line ends in a separator
-        rows = [row[:-1] for row in rows]
-
-    def numbers(row: list[str]) -> np.ndarray:
-        cells = (re.sub(r"^(#?N/?A)?$", "nan", cell.strip(), flags=re.IGNORECASE) for cell in row)
-        return np.array([cell.replace(",", ".", separator != ",") for cell in cells], float)
-
-    def is_heading(row: list[str]) -> bool:
-        words = [bool(re.match(r"\s*(?!nan|inf|#?N/?A\b)[^\d\s.,+-]", cell, re.I)) for cell in row if cell.strip()]
-        return all(words) if len(row) == len(rows[-1]) else any(words) or not words
-
-    while len(rows) > 1 and is_heading(rows[0]):
-        del rows[0]
-    if ragged := [number for number, row in enumerate(rows, 1) if len(row) != len(rows[0])]:
-        raise ValueError(f"row {ragged[0]} has {len(rows[ragged[0] - 1])} values and the first has {len(rows[0])}")
-    array = np.array([numbers(row) for row in rows])
-    # pandas numbers the columns, and by default the rows too.
-    if np.isnan(array[0, 0]) and np.array_equal(array[0, 1:], np.arange(array.shape[1] - 1)):
-        array = array[1:, 1:]
-    elif rows[0] == [str(number) for number in range(array.shape[1])]:
-        array = array[1:]
+    array = read_matrix(path)
     return {"": Entry(array.shape, 8, lambda: array)}
 
 

@@ -57,9 +57,9 @@ def _reading(path: Path) -> Iterator[None]:
     except (FewsegError, ImportError):
         raise
     except Exception as error:  # each library has its own
-        raise FewsegError(
-            f"Cannot read {path}: {str(error).rstrip('.')}. Check the file, or export it again."
-        ) from None
+        cause = " ".join(str(error).split()).rstrip(".?") or "it is damaged"
+        mend = "" if ". " in cause else " Check the file, or export it again."  # ours say how to mend it
+        raise FewsegError(f"Cannot read {path}: {cause}.{mend}") from None
 
 
 def _entry(path: Path, variable: str | None, limit: int | None) -> Entry:

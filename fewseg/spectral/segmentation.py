@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, csv_text
+from fewseg.files import csv_text
 from fewseg.settings import validated
 from fewseg.spectral.bins import Bins
 from fewseg.spectral.model import Model
+from fewseg.spectral.outputs import Writer, claim, publish
 from fewseg.spectral.pipeline import Result, run
 from fewseg.spectral.reading import Source, load_bins, load_mask
 from fewseg.spectral.settings import SpectralSettings
@@ -45,16 +46,6 @@ def as_bins(bins: Source | np.ndarray | Bins, air: Source | np.ndarray | None, s
     return load_bins(bins, air, settings)
 
 
-def claim(out: str | PathLike, names: list[str], overwrite: bool) -> Path:
-    """The output folder, refused before any work is done if writing `names` there would replace something."""
-    folder = Path(out).expanduser().resolve()
-    if folder.exists() and not folder.is_dir():
-        raise FewsegError(f"{folder} is a file. Give a folder for --out.")
-    if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
-        raise FewsegError(f"{folder} already holds {taken[0]}. Give another --out, or --overwrite to replace it.")
-    return folder
-
-
 def segment(
     bins: Source | np.ndarray | Bins,
     out: str | PathLike,
@@ -83,7 +74,7 @@ def write(result: Result, folder: Path) -> dict[str, Any]:
     names = FILES | {"label_image": TIFF if header is None else NIFTI}
     summary = result.summary() | {key: str(folder / name) for key, name in names.items()}
     portable = result.summary() | {"format": FORMAT}
-    writers = {
+    writers: dict[str, Writer] = {
         "labels": lambda path: np.save(path, result.labels),
         "label_image": lambda path: _write_label_image(path, result.labels, header),
         "confidence": lambda path: np.save(path, result.confidence),
@@ -93,9 +84,7 @@ def write(result: Result, folder: Path) -> dict[str, Any]:
         "model": result.model.save,
         "result": lambda path: path.write_text(json.dumps(portable, indent=1, allow_nan=False)),
     }
-    for key, writer in writers.items():
-        with atomic(folder / names[key]) as draft:
-            writer(draft)
+    publish(folder, {names[key]: writer for key, writer in writers.items()}, stale=(TIFF, NIFTI))
     return summary
 
 

@@ -1,3 +1,5 @@
+import zipfile
+
 import h5py
 import nibabel
 import numpy as np
@@ -11,6 +13,7 @@ from fewseg.spectral import SpectralSettings, load_bins, load_mask
 
 CUBE = np.random.default_rng(0).integers(1, 900, (11, 24, 30)).astype(np.float32) / 4
 LAST = np.moveaxis(CUBE, 0, -1)
+HUGE = (8, 10**6, 10**6)
 
 
 def hdf5(path, **arrays):
@@ -42,6 +45,11 @@ STACKS = {
     "a.TIF": lambda path: tifffile.imwrite(path, CUBE),
     "pages.tiff": lambda path: pages(path, CUBE),
     "imagej.tif": lambda path: tifffile.imwrite(path, CUBE, imagej=True),
+    "bare.tif": lambda path: tifffile.imwrite(path, CUBE, metadata=None),
+    "packed.tif": lambda path: tifffile.imwrite(path, CUBE, compression="zlib"),
+    "a.ome.tif": lambda path: tifffile.imwrite(path, CUBE),
+    "packed.mat": lambda path: savemat(path, {"image": LAST}, do_compression=True),
+    "a.nii": lambda path: nibabel.save(nibabel.Nifti1Image(LAST[:, :, None], np.eye(4)), path),
     "a.nii.gz": lambda path: nibabel.save(nibabel.Nifti1Image(LAST[:, :, None], np.eye(4)), path),
     **{f"{order}.hdr": lambda path: envi.save_image(str(path), LAST, interleave=path.stem) for order in ("bsq", "bil")},
 }
@@ -66,30 +74,6 @@ def test_numbered_files_go_in_their_order_and_others_as_given(tmp_path):
     assert np.array_equal(load_bins([tmp_path / "low.npy", tmp_path / "high.npy"]).values[1], CUBE[1])
     with pytest.raises(FewsegError, match="lowest energy first"):
         load_bins(tmp_path)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1.5,2,3\n4,,6\n",
-        "\ufeff1,5;2;3\r\n4;;6\r\n\r\n",
-        "Bin 1\n1.5\t2\t3\n4\tNaN\t6",
-        '"1.5","2","3"\n"4","nan","6"',
-        ",0,1,2\n0,1.5,2,3\n1,4,,6\n",
-        "a,b,c,\n1.5,2,3,\n4,N/A,6,\n",
-        "0,1,2\n1.5,2,3\n4,,6\n",
-        "# exported\n 1.5  2 3\n 4 nan 6\n",
-    ],
-)
-def test_text_as_programs_save_it(tmp_path, text):
-    (tmp_path / "a.csv").write_text(text, newline="")
-    assert np.array_equal(load_bins(tmp_path / "a.csv").values, [[[1.5, 2, 3], [4, np.nan, 6]]], equal_nan=True)
-
-
-def test_a_bad_cell_does_not_pass_for_a_heading(tmp_path):
-    (tmp_path / "a.csv").write_text("#DIV/0!,2,3\n4,5,6\n7,8,9\n")
-    with pytest.raises(FewsegError, match="#DIV/0!"):
-        load_bins(tmp_path / "a.csv")
 
 
 def test_an_ambiguous_axis_is_asked_for(tmp_path):
@@ -125,11 +109,78 @@ def test_envi_gives_its_no_data_value(tmp_path):
     assert load_bins(tmp_path / "a.img").no_data == load_bins(sorted(tmp_path.iterdir())).no_data == -9999
 
 
-def test_a_huge_array_is_refused_from_its_header(tmp_path):
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("data", (8, 10**5, 10**5), "f4", chunks=(1, 99, 99))
-    with pytest.raises(FewsegError, match="limit is 8,192 MB"):
-        load_bins(tmp_path / "a.h5")
+def huge_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("data", HUGE, "f4", chunks=(1, 99, 99))
+
+
+def huge_npy(file):
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": HUGE})
+
+
+def huge(path):
+    """A few bytes whose header claims terabytes."""
+    if path.suffix == ".h5":
+        huge_hdf5(path)
+    elif path.suffix == ".npy":
+        with path.open("wb") as file:
+            huge_npy(file)
+    elif path.suffix == ".npz":
+        with zipfile.ZipFile(path, "w") as archive, archive.open("bins.npy", "w") as file:
+            huge_npy(file)
+    elif path.suffix == ".nii":
+        header = nibabel.Nifti1Header()
+        header.set_data_shape((30_000, 30_000, 30_000, 8))
+        header["vox_offset"] = 352
+        path.write_bytes(header.binaryblock + bytes(4))
+    elif path.suffix == ".tif":
+        tifffile.imwrite(path, CUBE[0], metadata=None)
+        with tifffile.TiffFile(path, mode="r+") as file:
+            for name in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+                file.pages.first.tags[name].overwrite(10**6, dtype="I")
+    elif path.suffix == ".mat":
+        savemat(path, {"image": LAST})
+        path.write_bytes(path.read_bytes().replace(np.int32(LAST.shape).tobytes(), np.int32(HUGE).tobytes()))
+    else:
+        envi.save_image(str(path), LAST)
+        path.write_text(path.read_text().replace("lines = 24", "lines = 9000000000"))
+
+
+@pytest.mark.parametrize("suffix", ["h5", "npy", "npz", "nii", "tif", "mat", "hdr"])
+def test_a_header_that_claims_terabytes_is_refused(tmp_path, suffix):
+    huge(path := tmp_path / f"a.{suffix}")
+    with pytest.raises(FewsegError, match=rf"a\.{suffix}.*(limit is 8,192 MB|shorter than (the|its) header says)"):
+        load_bins(path)
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_a_file_that_is_cut_short_never_passes_for_fewer_bins(tmp_path, name):
+    STACKS[name](tmp_path / name)
+    data = tmp_path / name.replace(".hdr", ".img")
+    whole = data.read_bytes()
+    for share in (0, 0.01, 0.1, 0.5, 0.9):
+        data.write_bytes(whole[: int(share * len(whole))])
+        with pytest.raises(FewsegError, match=f"^Cannot read .*{name}: [^\n]+$"):
+            load_bins(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5", "a.nii.gz", "packed.mat", "packed.tif"])
+def test_changed_bytes_are_noticed_where_the_format_has_a_checksum(tmp_path, name):
+    STACKS[name](path := tmp_path / name)
+    whole = path.read_bytes()
+    for place in (len(whole) // 2, len(whole) * 7 // 10, len(whole) * 9 // 10):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x5A]) + whole[place + 1 :])
+        with pytest.raises(FewsegError, match=name):
+            load_bins(path)
+
+
+def test_a_tiff_may_have_a_thumbnail_but_no_page_of_another_size(tmp_path):
+    pages(path := tmp_path / "a.tif", CUBE)
+    tifffile.imwrite(path, CUBE[0, :5, :7], append=True, subfiletype=1)
+    assert np.array_equal(load_bins(path).values, CUBE)
+    tifffile.imwrite(path, CUBE[0, :23], append=True)
+    with pytest.raises(FewsegError, match=r"shaped \(24, 30\) and \(23, 30\)"):
+        load_bins(path)
 
 
 def test_an_upload_may_not_draw_on_other_files(tmp_path):
