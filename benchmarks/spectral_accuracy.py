@@ -11,18 +11,51 @@ from unittest.mock import patch
 import numpy as np
 from scipy.io import loadmat
 from scipy.ndimage import gaussian_filter
+from scipy.special import softmax
 
 from fewseg.spectral import SpectralSettings, load_bins, mixture, run, thickness
 from fewseg.spectral.attenuation import linear, response
 
 SOFT, HARD = ("bb", "pp", "ptfe"), ("glass", "steel")
-KINDS = ("blank", "thicknesses", "spheres", "materials", "ct", "patches")
-HELD_OUT = range(1000, 1020)  # the settings were chosen on seeds 0 to 19
+KINDS = ("blank", "thicknesses", "spheres", "materials", "ct", "patches", "mixtures", "cropped")
+HELD_OUT = range(2000, 2030)  # the settings were chosen on seeds 0 to 23
+
+
+def mixtures(random):
+    """Materials that shade into each other under uneven light, in up to 60 bands. The mask has the commonest one."""
+    shape, count, bands = random.integers(50, 130, 2), random.integers(3, 6), random.integers(6, 61)
+
+    def smooth(size, sigma):
+        field = gaussian_filter(random.normal(size=size), sigma)
+        return field / field.std()
+
+    spectra = np.exp(0.5 * smooth((count, bands), (0, bands / 10)) + random.normal(0, 0.4, (count, 1)))
+    logits = smooth((count, *shape), (0, *[random.uniform(4, 12)] * 2))
+    logits += random.uniform(0.1, 0.5) * smooth((count, *shape), (0, 1, 1))
+    shares = softmax(random.uniform(2, 8) * logits, 0)
+    signal = np.tensordot(spectra, shares, (0, 0)) * (1 + random.uniform(0, 0.1) * smooth(shape, 1.5))
+    for share, spectrum in zip(shares, spectra, strict=True):  # no material is quite the same everywhere
+        change = random.uniform(0, 0.06) * spectrum * smooth(bands, bands / 10)
+        signal += np.multiply.outer(change, share * smooth(shape, 4))
+    noise = random.normal(0, np.exp(random.uniform(np.log(0.005), np.log(0.08))), signal.shape)
+    return (signal + noise).astype(np.float32), shares.argmax(0)
+
+
+def cropped(random, seed):
+    """Inserts that the image's border passes within three pixels, on either side."""
+    bins, mask = simulated("thicknesses", 10_000 + seed)
+    ends = [(where.min() - random.integers(-3, 4), where.max() + random.integers(-2, 5)) for where in mask.nonzero()]
+    window = [slice(max(start, 0), stop) for start, stop in ends]
+    return bins[:, *window], mask[*window]
 
 
 def simulated(kind, seed):
     """A random image and its mask: size, bins, materials, noise, blur, drift and hot pixels all vary."""
     random = np.random.default_rng([KINDS.index(kind), seed])
+    if kind == "mixtures":
+        return mixtures(random)
+    if kind == "cropped":
+        return cropped(random, seed)
     shape = tuple(random.integers(40, 150, 2))
     count = random.integers(3, 9)
     bins = response(np.geomspace(random.uniform(20, 28), random.uniform(80, 120), count + 1))
@@ -114,10 +147,10 @@ def simulations(data):
         for seed in HELD_OUT:
             bins, mask = simulated(kind, seed)
             result, count = run(bins, truth=mask), len(np.unique(mask))
-            peer = score(bins, mask, method="bgmm", clusters=count)
-            rows.append((result.scores["v_measure"], len(result.table) == count, peer))
-        ours, counted, peer = np.mean(rows, 0)
-        print(f"{kind:12} default {ours:.3f}, right count {counted:.0%}; bgmm given the count {peer:.3f}")
+            peers = (score(bins, mask, method=method, clusters=count) for method in ("potts", "bgmm", "kmeans"))
+            rows.append((result.scores["v_measure"], len(result.table) == count, *peers))
+        line = "{:12} default {:.3f}, right count {:.0%}; given the count: default {:.3f}, bgmm {:.3f}, kmeans {:.3f}"
+        print(line.format(kind, *np.mean(rows, 0)), flush=True)
 
 
 def report(title, result, labels, regions):

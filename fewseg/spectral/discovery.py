@@ -12,6 +12,7 @@ from fewseg.spectral.sampling import Sample
 SIGNIFICANCE = 4.5  # of a valley in a histogram, in standard deviations
 TAIL = 2.0  # standard deviations by which each pixel of a patch stands out
 SCAN = 24  # and standard errors by which the patch does
+LENIENT = (0.8, 0.6, 0.45)
 
 Cut = tuple[float, np.ndarray]  # how strong the reason is, and the flat indices of the pixels that form a new class
 
@@ -45,7 +46,8 @@ def _directions(centred: np.ndarray) -> list[np.ndarray]:
 def _two_peaks(field: Field, core: np.ndarray, along: np.ndarray) -> Cut | None:
     significance, level = _valley(along)
     upper = along > level
-    if significance < SIGNIFICANCE or along[upper].mean() - along[~upper].mean() < CONTRAST:
+    least = field.rigour * CONTRAST
+    if significance < field.rigour * SIGNIFICANCE or along[upper].mean() - along[~upper].mean() < least:
         return None
     return significance, core[upper]
 
@@ -70,7 +72,7 @@ def _unlike_objects(field: Field, core: np.ndarray, smooth: np.ndarray) -> Cut |
 def _patch(field: Field, core: np.ndarray, along: np.ndarray) -> Cut | None:
     """Connected pixels that stand out from the rest, such as a faint insert or a sphere's projection."""
     middle, spread = middle_and_spread(along)
-    excess = (along - middle) / max(spread, field.grain, CONTRAST / 2 / TAIL)
+    excess = (along - middle) / max(spread, field.grain, CONTRAST / 2 / TAIL) / field.rigour
     far = excess > TAIL
     if far.sum() < SMALLEST:
         return None
@@ -136,8 +138,12 @@ def discover(field: Field, most: int) -> None:
             break
 
 
-def split_to(field: Field, count: int) -> None:
-    """Halve the most scattered class until there are `count`, or none can be halved."""
+def split_to(field: Field, count: int, most: int) -> None:
+    """Reach `count` classes or more: on weaker evidence first, and at last by halving the most scattered class."""
+    for rigour in LENIENT:
+        if field.count < count:
+            field.rigour = rigour
+            discover(field, most)
     while field.count < count:
         cuts = []
         for core in field.cores():

@@ -26,6 +26,8 @@ class Field:
         self.smooth = grid.denoised(self.values, self.ndim)
         self.labels = np.where(sample.valid, 0, grid.UNCLASSIFIED).astype(np.int16)
         self.tapering = False
+        self.rigour = 1.0
+        """Scales the evidence that a class needs. It is lowered when the user knows of more than were found."""
         self.drift = np.zeros((len(matrix), len(self.terms)))
         if sample.overview:
             drift = drift_from_steps(whitened(sample.overview.values, centre, matrix), sample.overview.places, 1)
@@ -143,7 +145,7 @@ class Field:
 
     def least_gap(self, spread: float, pixels: float) -> float:
         """How far apart two classes must be. Noise makes small patches by chance, so those must stand further out."""
-        return max(CONTRAST, APART * spread, SURE * self.grain / np.sqrt(max(pixels, 1)))
+        return self.rigour * max(CONTRAST, APART * spread, SURE * self.grain / np.sqrt(max(pixels, 1)))
 
 
 def at(values: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A mixture of whitened spectra with a Potts prior on the labels, solved by mean field."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -49,14 +50,21 @@ class Gaussians:
         return result.reshape(-1, *values.shape[1:])
 
 
-def mean_field(log_density: np.ndarray, ndim: int, sweeps: int = SWEEPS) -> np.ndarray:
-    """Each class's probability under the Potts prior; 0 where there is no data."""
+def mean_field(
+    log_density: np.ndarray, ndim: int, sweeps: int = SWEEPS, shares: np.ndarray | None = None
+) -> np.ndarray:
+    """Each class's probability under the Potts prior; 0 where there is no data.
+
+    With `shares`, neighbours that were not measured vote by them. Without, an outline along the border would cost
+    nothing, and an object near it would grow to meet it.
+    """
     evidence = log_density - log_density.max(0)
     valid = np.isfinite(evidence[0])
     np.fmax(evidence, -DOUBT, out=evidence)
     evidence *= valid
     around = grid.box_sum(valid.astype(np.float32), ndim)
-    coupling = COUPLING / np.maximum(around - 1, 3)  # as strong in all at a border or beside missing pixels
+    voters = around if shares is None else np.float32(prod(min(side, 3) for side in valid.shape[-ndim:]))
+    coupling = COUPLING / np.maximum(voters - 1, 3)  # as strong in all at a border or beside missing pixels
 
     def normalised(logits: np.ndarray) -> np.ndarray:
         np.exp(logits, out=logits)
@@ -68,6 +76,10 @@ def mean_field(log_density: np.ndarray, ndim: int, sweeps: int = SWEEPS) -> np.n
     start = grid.box_sum(evidence, ndim) * (6 / np.maximum(around, 1))
     start -= (evidence <= -DOUBT) * np.float32(6 * DOUBT)
     belief = normalised(start)
+    if shares is not None:
+        edge = np.flatnonzero(around < voters)
+        votes = np.outer(shares, coupling * (voters - around.ravel()[edge]))
+        evidence.reshape(len(shares), -1)[:, edge] += votes
     for _ in range(sweeps):
         logits = grid.box_sum(belief, ndim)
         logits -= belief

@@ -14,7 +14,7 @@ from fewseg.spectral.bins import Bins, Image
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import Layout, SpectralSettings
 
-FORMAT = 1
+FORMAT = 2  # 1 had no `shares`
 MAX_FILE_BYTES = 2**28
 
 
@@ -81,9 +81,9 @@ class Model:
             with np.load(path) as file:
                 arrays = dict(file)
             about = json.loads(str(arrays.pop("about")))
-            if about["format"] != FORMAT:
+            if about["format"] not in (1, FORMAT):
                 raise FewsegError(
-                    f"{path} has format {about['format']}, and this fewseg reads {FORMAT}. Upgrade fewseg."
+                    f"{path} has format {about['format']}, and this fewseg reads up to {FORMAT}. Upgrade fewseg."
                 )
             settings = validated(SpectralSettings, about["settings"])
             core = (potts.Potts if settings.method == "potts" else classic.Classic)(**arrays)
@@ -91,7 +91,9 @@ class Model:
             # Arrays that do not fit each other fail here, with the file's name, rather than on the user's image.
             probe = Image(Bins(np.ones((model.bins, *[4] * _ndim(core)))), settings.model_copy(update={"crop": 0}))
             model.label(probe)
-        except (OSError, ValueError, KeyError, TypeError, IndexError, MemoryError, zipfile.BadZipFile) as error:
+        except FewsegError:
+            raise
+        except Exception as error:  # zip, zlib, JSON and numpy each have their own
             raise FewsegError(
                 f"Cannot read the model {path}: {error}. Give the model.npz that `fewseg spectral segment` wrote."
             ) from None

@@ -62,6 +62,8 @@ class Result:
         notes = []
         if fitted < self.labels.size - self.unclassified:
             notes.append(f"{self.settings.method} was fitted on a sample of {fitted:,} pixels, then labelled them all.")
+        if getattr(self.model.core, "drift", 0) is None:
+            notes.append("The materials form no even regions, so each pixel was judged by its own spectrum alone.")
         if self.unclassified:
             notes.append(f"{self.unclassified:,} pixels are cropped or have no data, and are unclassified (-1).")
         if self.settings.clusters and len(self.table) != self.settings.clusters:

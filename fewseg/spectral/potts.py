@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.spectral import discovery, grid, mixture, noise, thickness
+from fewseg.spectral import discovery, grid, mixture, noise, thickness, unmixing
 from fewseg.spectral.bins import Image
 from fewseg.spectral.field import Field, at
 from fewseg.spectral.mixture import Gaussians
 from fewseg.spectral.pruning import prune
 from fewseg.spectral.sampling import Sample, places
 from fewseg.spectral.settings import SpectralSettings
+
+MIXED = 0.3  # the doubt about a material's share of a pixel, which sets the confidence of mixtures only
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Potts:
     cluster_of: np.ndarray
     drift: np.ndarray | None = None
     """None for an image whose materials form no regions: each pixel is then judged alone."""
+    shares: np.ndarray | None = None
+    """How common each Gaussian is, which is all that is known of the pixels beyond the image's border."""
 
     def adapted(self, sample: Sample) -> "Potts":
         """This mixture with the drift of another image, unless the drift that it has fits that image as well."""
@@ -50,7 +54,7 @@ class Potts:
         if self.drift is None:
             odds = np.exp(density - density.max(0))[:, *inner]
             return mixture.winners(np.nan_to_num(odds / odds.sum(0)))
-        belief = mixture.mean_field(density, len(outer))
+        belief = mixture.mean_field(density, len(outer), shares=self.shares)
         clusters = np.unique(self.cluster_of)
         members = [self.cluster_of == cluster for cluster in clusters]
         belief = np.stack([belief[each].sum(0) for each in members])
@@ -62,10 +66,13 @@ class Potts:
 
 def fit(sample: Sample, settings: SpectralSettings, reduction: np.ndarray | None) -> Potts:
     """`reduction` is a matrix that is applied to the bins first."""
+    most = max(settings.most or 0, settings.clusters or 0)
+    free = settings.geometry == "auto" and reduction is None and settings.clusters != 1
+    if free and (mixed := _of_mixtures(sample, settings.clusters, most)):
+        return mixed
     centre, matrix = _whitener(sample, reduction)
     state = Field(sample, centre, matrix)
     if settings.clusters != 1:
-        most = max(settings.most or 0, settings.clusters or 0)
         discovery.discover(state, most)
         groups = discovery.scattered_groups(sample, most) if state.count == 1 else []
         if groups and settings.clusters in (None, len(groups)):
@@ -78,12 +85,23 @@ def fit(sample: Sample, settings: SpectralSettings, reduction: np.ndarray | None
         state.tapering = True
         state.settle(4)
         prune(state)
-    discovery.split_to(state, settings.clusters or 1)
+    discovery.split_to(state, settings.clusters or 1, most)
     gaussians = state.gaussians()
     cluster_of = thickness.materials(state, projection, settings.clusters)
     if projection:
         gaussians, cluster_of = thickness.with_thin(state, gaussians, cluster_of)
-    return Potts(centre, matrix, gaussians.means, gaussians.covariances, cluster_of, state.drift)
+    shares = np.bincount(state.labels[state.labels >= 0], minlength=len(cluster_of))[: len(cluster_of)]
+    return Potts(centre, matrix, gaussians.means, gaussians.covariances, cluster_of, state.drift, shares / shares.sum())
+
+
+def _of_mixtures(sample: Sample, count: int | None, most: int) -> Potts | None:
+    """In the space of the materials' amounts, the nearest unit vector is that of the largest amount."""
+    spectra = unmixing.pure_spectra(sample, count, most) if unmixing.is_textured(sample) else None
+    if spectra is None:
+        return None
+    units = np.eye(spectra.shape[1])
+    spreads = np.array([MIXED**2 * units] * len(units))
+    return Potts(np.zeros(len(spectra)), np.linalg.pinv(spectra), units, spreads, np.arange(len(units)))
 
 
 def fit_seeded(image: Image, sample: Sample, seeds: np.ndarray, reduction: np.ndarray | None) -> Potts:

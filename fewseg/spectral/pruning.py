@@ -8,9 +8,10 @@ from fewseg.spectral import grid
 from fewseg.spectral.field import Field, at, unit
 from fewseg.spectral.noise import steps
 
-EDGE = 2.0  # a border is an edge if it is this many times as steep as the classes are within
+EDGE = 1.6  # a border is an edge if it is this many times as steep as the classes are within
 SHADING = 0.08  # of the image's range: classes further apart than this need no edge between them
-STREAKS = 0.04  # of the image's range: classes nearer than this need a clearer one
+STREAKS = 0.04  # of the image's range: classes nearer than this need a clearer one,
+CLEAR = 2.4  # this many times as steep
 
 
 def _edges(field: Field, means: np.ndarray) -> np.ndarray:
@@ -37,14 +38,14 @@ def _twins(field: Field) -> tuple[int, int] | None:
     groups = [at(field.smooth, core[:: 1 + core.size // 2000]) for core in field.cores()]
     means = np.array([group.mean(1) for group in groups])
     largest = [field.largest_region(field.labels == label) for label in range(field.count)]
-    distinct, extent = _edges(field, means) / EDGE, np.linalg.norm(np.ptp(means, axis=0))
+    distinct, extent = _edges(field, means) / (field.rigour * EDGE), np.linalg.norm(np.ptp(means, axis=0))
     for a, b in combinations(range(field.count), 2):
         line = means[b] - means[a]
         spread = min(np.std(unit(line) @ groups[label]) for label in (a, b))
         if np.linalg.norm(line) > max(8, SHADING * extent):
             distinct[a, b] = np.inf
         elif np.linalg.norm(line) < STREAKS * extent:
-            distinct[a, b] /= 1.5
+            distinct[a, b] *= EDGE / CLEAR
         distinct[a, b] = min(
             distinct[a, b], np.linalg.norm(line) / field.least_gap(spread, min(largest[a], largest[b]))
         )

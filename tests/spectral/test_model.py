@@ -53,3 +53,13 @@ def test_estimators(painted, disk, estimator):
     assert np.array_equal(fitted.fit_predict(painted(disk, contrast=12)), disk) and fitted.n_clusters_ == 2
     assert fitted.score(painted(disk[::-1], contrast=12, seed=1), disk[::-1]) > 0.95
     assert fitted.set_params(n_clusters=3).fit(painted(disk)).n_clusters_ == 3
+
+
+def test_a_model_of_format_1_still_labels(tmp_path, painted, disk):
+    run(painted(disk)).model.save(path := tmp_path / "model.npz")
+    arrays = {name: array for name, array in np.load(path).items() if name != "shares"}
+    np.savez(path, **arrays | {"about": json.dumps(json.loads(str(arrays["about"])) | {"format": 1})})
+    assert np.array_equal(run(painted(disk, seed=1), model=Model.load(path)).labels, disk)
+    path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(FewsegError, match="Cannot read the model"):
+        Model.load(path)

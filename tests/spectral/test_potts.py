@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -153,3 +155,21 @@ def test_seeds_set_the_clusters_and_their_numbers(painted):
         run(painted(mask), seeds=seeds == 7)
     with pytest.raises(FewsegError, match="must have a positive number and lie in"):
         spectral.seed_mask(mask.shape, [(1, (70, 0), (75, 5))])
+
+
+def test_an_insert_near_the_border_does_not_grow_to_meet_it(painted):
+    mask = (circle(15, 20, 14.5) | circle(30, 64, 14.5)) * 1
+    touching = np.zeros(2)
+    for seed in range(6):
+        result = run(painted(mask, contrast=2.2, seed=seed))
+        free = replace(result.model.core, shares=None).label(result.image, (slice(0, 60), slice(0, 80)))[0]
+        touching += [labels[0].sum() + labels[:, -1].sum() for labels in (result.labels, free)]
+        assert result.labels[mask == 1].mean() > 0.9
+    assert touching[0] < touching[1] / 2
+
+
+def test_a_known_number_of_clusters_finds_a_material_too_faint_to_be_found_unasked(painted):
+    mask = circle(30, 20, 12) + 2 * circle(30, 60, 12)
+    bins = painted(mask % 2)
+    bins[4, mask == 2] += 1.1
+    assert len(run(bins).table) == 2 and v(bins, mask, clusters=3) > 0.85
