@@ -18,5 +18,7 @@ def main() -> None:
     try:
         app(prog_name="fewseg")
     except (FewsegError, OSError) as error:
-        say(f"Error: {error}", "red")
+        from fewseg.platform.faults import explained
+
+        say(f"Error: {explained(error)}", "red")
         sys.exit(2)

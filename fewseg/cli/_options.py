@@ -22,6 +22,10 @@ Seed = Annotated[int | None, typer.Option(help="The random seed.")]
 Workers = Annotated[int | None, typer.Option(help="Processes that train together through Ray, one a GPU.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML or JSON file of settings.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")]
+Parallel = Annotated[
+    int | None, typer.Option(help="Trainings at a time; more than there are GPUs share them. By default, what fits.")
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the files; by default the run's folder.")]
 Address = Annotated[
     str | None, typer.Option(metavar="URL", help="A Ray cluster, as http://HOST:8265; by default RAY_ADDRESS.")
 ]

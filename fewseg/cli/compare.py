@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,10 +18,6 @@ Methods = Annotated[
 ]
 Networks = Annotated[list[str] | None, typer.Option("--networks", "--network", metavar="A,B", help="Architectures.")]
 Counts = Annotated[list[str] | None, typer.Option(metavar="N,M", help="Numbers of labelled patients, or 'all'.")]
-Parallel = Annotated[
-    int | None, typer.Option(help="Trainings at a time; more than there are GPUs share them. By default, what fits.")
-]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the files; by default the run's folder.")]
 
 
 @app.command()
@@ -38,8 +33,8 @@ def compare(
     workers: options.Workers = None,
     config: options.Config = None,
     assignments: options.Set = None,
-    parallel: Parallel = None,
-    out: Out = None,
+    parallel: options.Parallel = None,
+    out: options.Out = None,
     address: options.Address = None,
     detach: options.Detach = False,
     as_json: Json = False,

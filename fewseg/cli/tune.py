@@ -7,7 +7,6 @@ from rich.console import RenderableType
 
 from fewseg.cli import _options as options
 from fewseg.cli._app import Json, app, emit
-from fewseg.cli.compare import Out, Parallel
 from fewseg.console import table
 
 Space = Annotated[
@@ -30,8 +29,8 @@ def tune(
     workers: options.Workers = None,
     config: options.Config = None,
     assignments: options.Set = None,
-    parallel: Parallel = None,
-    out: Out = None,
+    parallel: options.Parallel = None,
+    out: options.Out = None,
     address: options.Address = None,
     detach: options.Detach = False,
     as_json: Json = False,

@@ -178,11 +178,12 @@ def _our_store() -> dict[str, Any]:
     """The store in which this user will look for the runs, without credentials: the cluster uses its own."""
     uri = store.tracking_uri()
     described = {"uri": redacted(uri), "experiment": os.environ.get("MLFLOW_EXPERIMENT_NAME"), "home": None}
-    if uri.startswith("sqlite:///"):
-        store.client().search_experiments(max_results=1)
-        file = Path(uri.removeprefix("sqlite:///")).resolve()
+    if file := store.sqlite_file(uri):
+        if not file.exists():
+            with store.asking("the experiments") as client:
+                client.search_experiments(max_results=1)
         return described | {
-            "uri": f"sqlite:///{file}",
+            "uri": store.sqlite_uri(file.resolve()),
             "inode": file.stat().st_ino,  # tells this file from another machine's of the same name
             "home": str(file.parent) if store.is_embedded() else None,
         }

@@ -4,34 +4,37 @@ So logging costs the training one small write, and neither a store that is down 
 """
 
 import json
+import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any
-
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from typing import TYPE_CHECKING, Any
 
 from fewseg.console import say, warn
-from fewseg.platform.store import cause, is_refusal
+from fewseg.platform.faults import reason
+from fewseg.platform.store import is_refusal
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 HEARTBEAT_SECONDS = 30
 ROUND_SECONDS = 1
 
 
 class Journal:
-    def __init__(self, store: MlflowClient, run_id: str, folder: Path) -> None:
+    def __init__(self, store: "MlflowClient", run_id: str, folder: Path) -> None:
         self._store, self._run_id, self._folder = store, run_id, folder
         self._path = folder / "journal.jsonl"
         self._bookmark = folder / "journal.delivered"
         self._path.touch()
         with self._path.open("rb+") as file:  # a crash may have left half a line
-            file.truncate(file.read().rfind(b"\n") + 1)
-        self._delivered = int(self._bookmark.read_text() or 0) if self._bookmark.exists() else 0
+            size = file.truncate(file.read().rfind(b"\n") + 1)
+        self._delivered = 0  # in doubt, everything is sent again
+        with suppress(FileNotFoundError, ValueError):
+            self._delivered = offset if (offset := int(self._bookmark.read_bytes())) <= size else 0
         self._writing = threading.Lock()
         self._closing = threading.Event()
         self._status = "RUNNING"
@@ -41,8 +44,15 @@ class Journal:
 
     def write(self, kind: str, **fields: Any) -> None:
         line = json.dumps({"kind": kind, "time": int(time.time() * 1000), **fields})
-        with self._writing, self._path.open("a") as file:
-            file.write(line + "\n")
+        with self._writing:
+            size = self._path.stat().st_size
+            try:
+                with self._path.open("a") as file:
+                    file.write(line + "\n")
+            except OSError as error:
+                os.truncate(self._path, size)  # half a line would spoil the next one too
+                error.filename = str(self._path)
+                raise
 
     def entries(self) -> list[dict[str, Any]]:
         return [entry for entry, _ in self._read(0)]
@@ -64,7 +74,8 @@ class Journal:
             lines = file.readlines()
         for line in lines:
             offset += len(line)
-            yield json.loads(line), offset
+            with suppress(ValueError):  # a power cut can leave a line of zeros
+                yield json.loads(line), offset
 
     def _deliver_until_closed(self) -> None:
         down, next_beat = False, time.monotonic() + HEARTBEAT_SECONDS
@@ -77,7 +88,7 @@ class Journal:
                     self._beat()
             except Exception as error:  # whatever it is, the training must go on
                 if not down:
-                    warn(f"The tracking store does not answer ({cause(error)}). Results are kept until it does.")
+                    warn(f"The tracking store takes no results ({reason(error)}). They are kept until it does.")
                 down = True
                 if closing and time.monotonic() > self._deadline:
                     return
@@ -103,21 +114,27 @@ class Journal:
             except Exception as error:
                 if not is_refusal(error):
                     raise
-                warn(f"The tracking store refused the run's {kind}: {cause(error)}")
+                warn(f"The tracking store refused the run's {kind}: {reason(error)}")
             self._delivered = ends[-1]
             self._bookmark.write_text(str(self._delivered))
 
     # Each of these may be repeated after a failure halfway. MLflow ignores a metric that it has, timestamp and all.
 
     def _send_metrics(self, entries: Any) -> None:
+        from mlflow.entities import Metric
+
         metrics = [Metric(key, value, e["time"], e["step"]) for e in entries for key, value in e["values"].items()]
         self._store.log_batch(self._run_id, metrics=metrics, synchronous=True)
 
     def _send_params(self, entries: Any) -> None:
+        from mlflow.entities import Param
+
         params = {key: value for entry in entries for key, value in entry["values"].items()}
         self._store.log_batch(self._run_id, params=[Param(*item) for item in params.items()], synchronous=True)
 
     def _send_tags(self, entries: Any) -> None:
+        from mlflow.entities import RunTag
+
         tags = {key: value for entry in entries for key, value in entry["values"].items()}
         self._store.log_batch(self._run_id, tags=[RunTag(*item) for item in tags.items()], synchronous=True)
 
@@ -127,6 +144,8 @@ class Journal:
                 self._store.log_artifact(self._run_id, str(self._folder / name))
 
     def _send_removal(self, entries: Any) -> None:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
         location = self._store.get_run(self._run_id).info.artifact_uri
         for entry in entries:
             with suppress(Exception):  # a role that may not delete leaves a spare file, no more

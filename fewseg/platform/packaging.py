@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -18,13 +19,14 @@ def packaged(folder: Path, run_id: str) -> Iterator[Path]:
         mlflow.pyfunc.save_model(
             package,
             python_model=str(Path(__file__).with_name("serving.py")),
-            artifacts={"model": str(folder)},
-            pip_requirements=_requirements(),
+            artifacts={"model": folder.as_uri()},  # MLflow would read a path with % or ? as a URL
+            pip_requirements=[*_requirements()],
             mlflow_model=Model(artifact_path="model", run_id=run_id),
         )
         yield package
 
 
+@cache
 def _requirements() -> list[str]:
     """The versions it was made with. fewseg itself is left out: on PyPI, that name is not ours."""
     pins = []

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
-from fewseg.files import csv_text
+from fewseg.files import atomic, csv_text
 from fewseg.platform.leaderboard import FEWEST_PATIENTS, Row, boards
 
 Grid = list[list[str]]
@@ -158,15 +158,16 @@ def documents(table: Sequence[Row]) -> dict[str, bytes]:
     return {suffix: text.encode() for suffix, text in texts.items()} | {".png": plot(table)}
 
 
-def save(folder: Path, stem: str, contents: dict[str, bytes]) -> list[Path]:
+def save(folder: str | Path, stem: str, contents: dict[str, bytes]) -> list[Path]:
     """Write `stem` with each suffix. Where that would replace something else, use `stem`-2, and so on."""
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = Path(folder).expanduser()
     name, number = stem, 1
     while any((path := folder / f"{name}{s}").exists() and path.read_bytes() != c for s, c in contents.items()):
         number += 1
         name = f"{stem}-{number}"
     for suffix, content in contents.items():
-        (folder / f"{name}{suffix}").write_bytes(content)
+        with atomic(folder / f"{name}{suffix}") as draft:
+            draft.write_bytes(content)
     return [folder / f"{name}{suffix}" for suffix in contents]
 
 

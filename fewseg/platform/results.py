@@ -2,13 +2,13 @@
 
 import json
 import socket
-import sqlite3
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -30,10 +30,19 @@ MODEL_ARTIFACT = "model/artifacts/model"
 Record = dict[str, Any]
 
 
-def list_runs(*, kind: str | None = None, parent: str | None = None) -> list[Record]:
-    """fewseg's runs in every experiment, newest first. See `_record` for the keys."""
-    records = _read_database() if store.is_embedded() else _ask_store()
-    wanted = [r for r in records if r["kind"] and kind in (None, r["kind"]) and parent in (None, r["parent"])]
+def list_runs(*, kind: str | None = None, parent: str | None = None, **tags: str) -> list[Record]:
+    """fewseg's runs in every experiment, newest first; with `tags`, those that have them. `_record` has the keys."""
+    asked = {f"fewseg.{key}": value for key, value in tags.items()} | {
+        "mlflow.parentRunId": parent,
+        "fewseg.kind": kind,
+    }
+    having = {key: value for key, value in asked.items() if value is not None}
+    if store.is_embedded():
+        tagged = " INTERSECT ".join(["SELECT run_uuid FROM tags WHERE key = ? AND value = ?"] * len(having))
+        records = _read_database(f"run_uuid IN ({tagged})" if having else "1", [*chain(*having.items())])
+    else:
+        records = _ask_store(having)
+    wanted = [record for record in records if record["kind"]]
     readable = list(filter(_is_readable, wanted))
     if len(readable) < len(wanted):
         warn("Runs that a later fewseg wrote are left out. Upgrade fewseg to see them.")
@@ -43,7 +52,7 @@ def list_runs(*, kind: str | None = None, parent: str | None = None) -> list[Rec
 def get_run(run_id: str) -> Record:
     store.run_folder(run_id)  # refuses what is not an id
     if store.is_embedded():
-        record = next(iter(_read_database(run_id)), None)
+        record = next(iter(_read_database("run_uuid = ?", [run_id])), None)
     else:
         with store.asking(f"run {run_id}") as client:
             record = _from_entity(client.get_run(run_id))
@@ -54,17 +63,12 @@ def get_run(run_id: str) -> Record:
     return record
 
 
-def finished_runs() -> dict[str, Record]:
-    """The newest finished training for each `tracking.run_key`."""
-    return {r["key"]: r for r in reversed(list_runs()) if r["key"] and r["status"] == "FINISHED"}
-
-
 def history(run_id: str, keys: list[str] | None = None) -> dict[str, list[tuple[int, float]]]:
     """(step, value) pairs in step order for each of `keys`, by default for every metric."""
     keys = sorted(get_run(run_id)["metrics"]) if keys is None else keys
     if store.is_embedded():
         query = "SELECT step, value FROM metrics WHERE run_uuid = ? AND key = ? ORDER BY step"
-        with closing(_connect()) as database:
+        with store.reading() as database:
             return {key: database.execute(query, (run_id, key)).fetchall() for key in keys}
     with store.asking(f"run {run_id}") as client:
         return {key: sorted((m.step, m.value) for m in client.get_metric_history(run_id, key)) for key in keys}
@@ -75,18 +79,17 @@ def scores(run_id: str) -> dict[str, Any] | None:
     return document(run_id, "result.json")
 
 
-def facts(run_id: str) -> dict[str, Any] | None:
-    """What the run found at its start: `fingerprint`, `cohort`, `split`, `classes`, `plan`, `runtime`..."""
-    return document(run_id, "facts.json")
-
-
-def split(run_id: str) -> dict[str, Any] | None:
-    return (facts(run_id) or {}).get("split")
-
-
-def document(run_id: str, name: str) -> Any:
-    path = artifact(run_id, name)
-    return json.loads(path.read_bytes()) if path else None
+def document(run_id: str, name: str, *, fresh: bool = False) -> Any:
+    """One of a run's JSON files; None if there is none. If our copy is damaged, the store's replaces it."""
+    path = artifact(run_id, name, fresh=fresh)
+    with suppress(ValueError):
+        return json.loads(path.read_bytes()) if path else None
+    if not fresh and (mended := document(run_id, name, fresh=True)):
+        return mended
+    raise FewsegError(
+        f"{path} is damaged, and the tracking store has no whole copy. Restore it from a backup, or delete run "
+        f"{run_id} in MLflow and run its command again."
+    )
 
 
 def model_folder(run_id: str) -> Path:
@@ -194,33 +197,26 @@ def _value(text: str) -> Any:
     return json.loads(text) if isinstance(value, list | dict) else value  # never share what can be changed
 
 
-def _connect() -> sqlite3.Connection:
-    return sqlite3.connect(f"{store.database().as_uri()}?mode=ro", uri=True, timeout=30)
-
-
-def _read_database(run_id: str | None = None) -> list[Record]:
-    """The embedded store, read directly: MLflow takes seconds to import, and as many to build a thousand runs."""
+def _read_database(where: str, arguments: list[str]) -> list[Record]:
     if not store.database().exists():
         return []
-    where, arguments = ("run_uuid = ?", [run_id]) if run_id else ("1", [])
-    tables: list[dict[str, dict]] = [defaultdict(dict) for _ in range(3)]
-    with closing(_connect()) as database:
+    tables: dict[str, dict[str, dict]] = {name: defaultdict(dict) for name in ("tags", "params", "latest_metrics")}
+    with store.reading() as database:
         columns = "run_uuid, experiment_id, name, status, start_time, end_time"
         query = f"SELECT {columns} FROM runs WHERE lifecycle_stage = 'active' AND {where}"
         infos = database.execute(query, arguments).fetchall()
-        for table, name in zip(tables, ("tags", "params", "latest_metrics"), strict=True):
-            for owner, key, value in database.execute(
-                f"SELECT run_uuid, key, value FROM {name} WHERE {where}", arguments
-            ):
+        for name, table in tables.items():
+            rows = database.execute(f"SELECT run_uuid, key, value FROM {name} WHERE {where}", arguments)
+            for owner, key, value in rows:
                 table[owner][key] = value
-    return [_record(info, *(table[info[0]] for table in tables)) for info in infos]
+    return [_record(info, *(table[info[0]] for table in tables.values())) for info in infos]
 
 
-def _ask_store() -> list[Record]:
+def _ask_store(having: Mapping[str, str]) -> list[Record]:
+    wanted = " AND ".join(f"tags.`{key}` = {value!r}" for key, value in having.items()) or "tags.`fewseg.kind` != ''"
     with store.asking("the list of runs") as client:
         experiments = [experiment.experiment_id for experiment in _pages(client.search_experiments)]
-        runs = _pages(client.search_runs, experiments, "tags.`fewseg.kind` != ''") if experiments else []
-        return [_from_entity(run) for run in runs]
+        return list(map(_from_entity, _pages(client.search_runs, experiments, wanted))) if experiments else []
 
 
 def _pages(search: Any, *arguments: Any) -> Iterator[Any]:

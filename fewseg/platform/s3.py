@@ -15,8 +15,11 @@ from fewseg.console import track
 from fewseg.errors import FewsegError
 from fewseg.files import atomic, home
 from fewseg.platform.environment import redacted
+from fewseg.platform.faults import Unreachable
 
 THREADS = 8
+TRIES = 3
+ONE_REQUEST_BYTES = 8 << 20
 T = TypeVar("T")
 
 
@@ -42,14 +45,17 @@ def parse(url: str) -> tuple[str, str]:
     return bucket, key.strip("/")
 
 
+def check_form(place: object) -> None:
+    """Refuse a malformed s3:// URL before it is stored anywhere: it may hold a secret."""
+    if is_s3(place):
+        parse(str(place))
+
+
 def listing(url: str) -> list[Entry]:
     """The object at `url` or else every object below it; an error if there is none."""
-    bucket, key = parse(url)
+    parse(url)
     with _connection(url) as client:
-        entries = _list(client, bucket, key)
-    if not entries:
-        raise FewsegError(f"There is nothing at {url}. Check the prefix, or upload with `fewseg data push`.")
-    return entries
+        return _found(client, url)
 
 
 def local(place: str | Path) -> Path:
@@ -61,26 +67,23 @@ def local(place: str | Path) -> Path:
     if key.lower().endswith(".csv"):  # a manifest names files beside it
         folder, _, name = key.rpartition("/")
         return local(f"s3://{bucket}/{folder}") / name
-    entries = listing(url)
-    if entries[0].key == key:
-        entries = entries[:1]
     with _connection(url) as client:
+        entries = _found(client, url)
         origin = f"{client.meta.endpoint_url}/{bucket}"
         copy = home() / "s3" / "sets" / _digest(origin, key, entries) / (PurePosixPath(key).name or bucket)
         copy.parent.mkdir(parents=True, exist_ok=True)
+        paths, objects = [_below(entry.key, key, url) for entry in entries], home() / "s3" / "objects"
 
         def fetch(entry: Entry) -> Path:
-            cached = home() / "s3" / "objects" / _digest(origin, entry)
-            if not cached.exists():
-                body = client.get_object(Bucket=bucket, Key=entry.key, IfMatch=entry.etag)["Body"]
-                with atomic(cached) as draft, draft.open("wb") as file:
-                    shutil.copyfileobj(body, file, 1 << 20)
+            cached = objects / _digest(origin, entry)
+            if not _is_whole(cached, entry):
+                _download(client, bucket, entry, cached)
             return cached
 
         with FileLock(copy.parent.with_suffix(".lock")):
-            if not copy.exists():
-                paths = [_below(entry.key, key, url) for entry in entries]
+            if not all(_is_whole(copy / path, entry) for path, entry in zip(paths, entries, strict=True)):
                 files = _in_parallel(fetch, entries, "Fetching")
+                shutil.rmtree(copy, ignore_errors=True)
                 with atomic(copy) as draft:
                     for path, file in zip(paths, files, strict=True):
                         (draft / path).parent.mkdir(parents=True, exist_ok=True)
@@ -103,13 +106,18 @@ def push(data: str | Path, prefix: str) -> dict[str, Any]:
         def differs(entry: Entry) -> bool:
             if entry.size != files[entry.key].stat().st_size:
                 return True
+            # The ETag is the MD5 unless the object was sent in parts or is encrypted.
+            if "-" not in entry.etag and _hash(files[entry.key], "md5") == entry.etag.strip('"'):
+                return False
             noted = client.head_object(Bucket=bucket, Key=entry.key)["Metadata"].get("sha256")
-            algorithm, theirs = ("sha256", noted) if noted else ("md5", entry.etag.strip('"'))
-            return _hash(files[entry.key], algorithm) != theirs
+            return _hash(files[entry.key], "sha256") != noted
 
         def upload(name: str) -> None:
             note = {"Metadata": {"sha256": _hash(files[name], "sha256")}}
-            client.upload_file(str(files[name]), bucket, name, ExtraArgs=note)
+            if files[name].stat().st_size < ONE_REQUEST_BYTES:  # `upload_file` would start its threads for each
+                client.put_object(Bucket=bucket, Key=name, Body=files[name].read_bytes(), **note)
+            else:
+                client.upload_file(str(files[name]), bucket, name, ExtraArgs=note)
 
         verdicts = _in_parallel(differs, list(present.values()), "Comparing")
         if clashes := [name for name, verdict in zip(present, verdicts, strict=True) if verdict]:
@@ -150,13 +158,45 @@ def _connection(url: str) -> Iterator[Any]:
             "to use this machine's EC2 instance role, set AWS_EC2_METADATA_DISABLED=false."
         ) from None
     except (BotoCoreError, ClientError, boto3.exceptions.Boto3Error) as error:
-        raise TransferError(
+        raise Unreachable(
             f"Cannot use {url}: {redacted(error)}\nCheck the bucket's name, the credentials and AWS_ENDPOINT_URL."
         ) from None
 
 
-class TransferError(FewsegError):
-    """The store did not answer, or refused. It may not next time."""
+def _found(client: Any, url: str) -> list[Entry]:
+    if entries := _list(client, *parse(url)):
+        return entries
+    raise FewsegError(f"There is nothing at {url}. Check the prefix, or upload with `fewseg data push`.")
+
+
+def _is_whole(path: Path, entry: Entry) -> bool:
+    return path.is_file() and path.stat().st_size == entry.size
+
+
+def _download(client: Any, bucket: str, entry: Entry, target: Path) -> None:
+    """botocore repeats a request that fails, but not one whose answer breaks off."""
+    from botocore.exceptions import BotoCoreError, ClientError
+    from urllib3.exceptions import HTTPError
+
+    for _ in range(TRIES):
+        try:
+            body = client.get_object(Bucket=bucket, Key=entry.key, IfMatch=entry.etag)["Body"]
+        except ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] not in (404, 412):
+                raise
+            raise Unreachable(f"s3://{bucket}/{entry.key} changed while it was fetched. Try again.") from None
+        try:
+            with atomic(target) as draft, draft.open("wb") as file:
+                shutil.copyfileobj(body, file, 1 << 20)
+                if file.tell() != entry.size:  # botocore checks only an answer that states its length
+                    raise EOFError(f"{file.tell()} of {entry.size} bytes")
+            return
+        except (BotoCoreError, HTTPError, EOFError) as error:
+            fault = redacted(error)
+    raise Unreachable(
+        f"The download of s3://{bucket}/{entry.key} broke off {TRIES} times ({fault}). "
+        "Check the connection and try again; the objects that arrived are kept."
+    )
 
 
 def _list(client: Any, bucket: str, key: str) -> list[Entry]:

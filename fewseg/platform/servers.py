@@ -64,6 +64,8 @@ def ui(
     A team's tracking server is its own MLflow UI, so none is started for it; nor with `mlflow_url`, the address at
     which browsers reach one.
     """
+    if store.is_embedded():
+        store.has_database()  # a damaged one is best reported from here
     port = _free_port(host, port, DASHBOARD_PORT)
     reachable = LOOPBACK if host == "0.0.0.0" else host
     addresses = {"dashboard": f"http://{reachable}:{port}", "mlflow": redacted(mlflow_url or store.tracking_uri())}

@@ -1,17 +1,22 @@
 """Where the MLflow store is, and a client for it. MLflow itself is imported only when a client is asked for."""
 
+import errno
+import logging
 import os
 import re
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
 from fewseg.errors import FewsegError
 from fewseg.files import atomic, home
 from fewseg.platform.environment import redacted
+from fewseg.platform.faults import Unreachable, cause, reason
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -24,12 +29,21 @@ def database() -> Path:
     return home() / "mlflow.db"
 
 
+def sqlite_uri(file: Path) -> str:
+    return "sqlite:///" + re.sub(r"[%?#]", lambda found: quote(found[0]), str(file))
+
+
+def sqlite_file(uri: str) -> Path | None:
+    """The inverse of `sqlite_uri`; None for any other kind of store."""
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if uri.startswith("sqlite:///") else None
+
+
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{database()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(database())
 
 
 def is_embedded() -> bool:
-    return tracking_uri() == f"sqlite:///{database()}"
+    return tracking_uri() == sqlite_uri(database())
 
 
 def is_server() -> bool:
@@ -43,16 +57,37 @@ def run_folder(run_id: str) -> Path:
     return home() / "runs" / run_id
 
 
+@contextmanager
+def reading() -> Iterator[sqlite3.Connection]:
+    """The embedded store without MLflow, which takes seconds to import and as many to build a thousand runs."""
+    try:
+        # Not read-only: the first to open it after a crash must roll back the write that was cut short.
+        with closing(sqlite3.connect(f"{database().as_uri()}?mode=rw", uri=True, timeout=30)) as connection:
+            yield connection
+    except sqlite3.Error as error:
+        raise _database_fault(error) from None
+
+
+def has_database() -> bool:
+    """Whether the embedded store exists. Refuses a damaged one, which MLflow would try to open for minutes."""
+    if not database().exists():
+        return False
+    with reading() as connection:
+        connection.execute("SELECT * FROM alembic_version").fetchall()
+    return True
+
+
 def client() -> "MlflowClient":
     """A client for the store. The embedded one is created on first use."""
     from mlflow import MlflowClient
 
-    if is_embedded() and not database().exists():
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it prints the errors that it then raises
+    if is_embedded() and not has_database():
         # Two processes that create the schema at once collide, and a half-made schema never opens again.
         with FileLock(home() / "mlflow.lock"):
             if not database().exists():
                 with atomic(database()) as draft:
-                    MlflowClient(f"sqlite:///{draft}").search_experiments()
+                    MlflowClient(sqlite_uri(draft)).search_experiments()
     return MlflowClient(tracking_uri())
 
 
@@ -65,13 +100,15 @@ def experiment_id(store: "MlflowClient") -> str:
     if experiment is None:
         # A server chooses the place itself; without one, MLflow would write into the working folder.
         location = None if is_server() else (home() / "artifacts").as_uri()
-        with suppress(MlflowException):  # another process may have been quicker
+        try:
             return store.create_experiment(name, location)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another process may have been quicker
+                raise
         experiment = store.get_experiment_by_name(name)
     if experiment is None or experiment.lifecycle_stage != "active":
         raise FewsegError(
-            f"The MLflow experiment {name!r} is deleted or cannot be created. "
-            "Restore it, or name another in MLFLOW_EXPERIMENT_NAME."
+            f"The MLflow experiment {name!r} is deleted. Restore it, or name another in MLFLOW_EXPERIMENT_NAME."
         )
     return experiment.experiment_id
 
@@ -87,16 +124,14 @@ def asking(what: str) -> Iterator["MlflowClient"]:
         yield client()
     except (MlflowException, SQLAlchemyError, BotoCoreError, ClientError) as error:
         where = redacted(tracking_uri())
+        if is_embedded() and isinstance(inner := cause(error), sqlite3.Error):
+            raise _database_fault(inner) from None
         if is_refusal(error):
             raise FewsegError(f"The tracking store at {where} has no {what}: {redacted(error)}") from None
         raise Unreachable(
-            f"Cannot get {what} from the tracking store at {where}: {cause(error)}\n"
+            f"Cannot get {what} from the tracking store at {where}: {reason(error)}\n"
             "Check that it is running, MLFLOW_TRACKING_URI, and MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
         ) from None
-
-
-class Unreachable(FewsegError):
-    """The store did not answer, or did not let us in. It may later."""
 
 
 def is_refusal(error: Exception) -> bool:
@@ -104,8 +139,13 @@ def is_refusal(error: Exception) -> bool:
     return getattr(error, "error_code", None) in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 
 
-def cause(error: BaseException) -> str:
-    """The innermost reason for a failed request, which MLflow wraps in several layers."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return redacted(error).strip()[:300]
+def _database_fault(error: sqlite3.Error) -> Exception:
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    if code == sqlite3.SQLITE_FULL:
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(database()))
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+        return FewsegError(
+            f"The tracking store {database()} is damaged ({error}). Restore it from a backup, or move it aside to "
+            f"begin a new one; the models and scores in {home() / 'runs'} stay usable as folders."
+        )
+    return Unreachable(f"Cannot use {database()}: {error}. Check that its disk has room, and that no program locks it.")

@@ -25,9 +25,8 @@ def get_study(run_id: str) -> dict[str, Any]:
     if record["kind"] != "tune":
         raise FewsegError(f"Run {run_id} is not a search; `fewseg tune` makes those.")
     ours = record["tags"].get("host") == results.host() and (store.run_folder(run_id) / "journal.jsonl").exists()
-    path = results.artifact(run_id, DOCUMENT, fresh=not ours)
     study: dict[str, Any] = {"format": FORMAT, "wanted": 0, "space": {}, "trials": [], "importances": {}, "best": None}
-    study |= json.loads(path.read_bytes()) if path else {}
+    study |= results.document(run_id, DOCUMENT, fresh=not ours) or {}
     if study.pop("format") > FORMAT:
         raise FewsegError(f"The search {run_id} was written by a later fewseg. Upgrade fewseg to read it.")
     for trial in study["trials"]:
@@ -39,4 +38,5 @@ def get_study(run_id: str) -> dict[str, Any]:
 def best_file(best: Mapping[str, Any]) -> bytes:
     """A study's `best` as a file for `train --config`."""
     header = f"# Trial {best['number']}, run {best['run_id']}: validation Dice {best['dice']:.4f}\n"
-    return (header + yaml.safe_dump(json.loads(json.dumps(best["settings"], default=str)))).encode()
+    settings = json.loads(json.dumps(best["settings"], default=str))
+    return (header + yaml.safe_dump(settings, sort_keys=False)).encode()  # the order of data.classes counts

@@ -18,10 +18,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock, Timeout
-from mlflow import MlflowClient
 
 import fewseg
 from fewseg.console import warn
@@ -29,17 +28,22 @@ from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.platform import results, store
 from fewseg.platform.environment import in_job, redacted
+from fewseg.platform.faults import Unreachable, is_passing
 from fewseg.platform.journal import Journal
 from fewseg.platform.signals import Interrupted
 from fewseg.settings import flattened
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
 PATIENCE_SECONDS = 15 * 60
+BRIEF_PATIENCE_SECONDS = 10
 
 
 class Run:
     """An open MLflow run, with a folder on this machine."""
 
-    def __init__(self, client: MlflowClient, run_id: str) -> None:
+    def __init__(self, client: "MlflowClient", run_id: str) -> None:
         self.id = run_id
         self.folder = store.run_folder(run_id)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -71,8 +75,11 @@ class Run:
         self.journal.write("file", name=path.relative_to(self.folder).name)
 
     def log_json(self, name: str, value: Any) -> None:
+        self.log_bytes(name, json.dumps(value, indent=1, default=str).encode())
+
+    def log_bytes(self, name: str, content: bytes) -> None:
         with atomic(self.folder / name) as draft:
-            draft.write_text(json.dumps(value, indent=1, default=str))
+            draft.write_bytes(content)
         self.log_file(self.folder / name)
 
     def remove_file(self, name: str) -> None:
@@ -84,20 +91,23 @@ class Run:
         self.journal.write("model")
 
     def close(self, status: str) -> None:
-        """Set the final status and wait for the store: long after a success, briefly when the user wants out."""
-        self.journal.write("status", status=status)
-        delivered = False
+        """Set the final status and wait for the store: long only after a success, and for one that may come back."""
+        patient = status == "FINISHED" and not store.is_embedded()
+        noted = delivered = False
         try:
+            with suppress(OSError):  # on a full disk the run is left to be found lost, and can be resumed
+                self.journal.write("status", status=status)
+                noted = True
             with suppress(KeyboardInterrupt):
-                delivered = self.journal.close(PATIENCE_SECONDS if status == "FINISHED" else 10)
+                delivered = self.journal.close(PATIENCE_SECONDS if patient else BRIEF_PATIENCE_SECONDS)
         finally:
             self._lock.release()
-        if not delivered:
+        if not (noted and delivered) and status != "FAILED":
             warn(f"The tracking store lacks part of this run. Once it is back, `fewseg resume {self.id}` sends it.")
 
     def discard(self) -> None:
         """Take back a closed run that never began, so that a mistyped path leaves no trace."""
-        with suppress(FewsegError), store.asking(f"run {self.id}") as client:
+        with suppress(FewsegError, OSError), store.asking(f"run {self.id}") as client:
             client.delete_run(self.id)
             shutil.rmtree(self.folder)
 
@@ -110,7 +120,8 @@ class Run:
         elif isinstance(error, Interrupted | KeyboardInterrupt | SystemExit):
             self.close("KILLED")
         else:
-            self.log_tags(error=redacted(error) or type(error).__name__)
+            with suppress(OSError):
+                self.log_tags(error=redacted(error) or type(error).__name__, passing=is_passing(error))
             self.close("FAILED")
 
 
@@ -135,7 +146,7 @@ def start(
                 if not parent:
                     close_lost()
             break
-        except store.Unreachable:
+        except Unreachable:
             if time.monotonic() >= deadline:
                 raise
             time.sleep(5)
@@ -152,31 +163,33 @@ def reopen(run_id: str) -> Run:
             f"Run {run_id} is still running on {record['tags'].get('host')}. Stop it first; "
             f"if that machine is gone, try again in {results.LOST_AFTER_SECONDS // 60} minutes."
         )
-    run = Run(store.client(), run_id)
+    with store.asking(f"run {run_id}") as client:
+        run = Run(client, run_id)
     run.log_tags(**_owner(), error="")
     run.journal.write("status", status="RUNNING")
     return run
-
-
-def close(run_id: str, status: str = "KILLED") -> None:
-    """Close a run whose own process could not, such as a trial that a scheduler ended."""
-    with store.asking(f"run {run_id}") as client:
-        client.set_terminated(run_id, status)
 
 
 def close_lost() -> None:
     """Mark as FAILED the runs whose process died without a word, so that MLflow's own pages show it too."""
     with suppress(FewsegError), store.asking("the running runs") as client:  # others' runs may be read-only
         for run in client.search_runs([store.experiment_id(client)], "attributes.status = 'RUNNING'"):
-            if results.is_lost(run.info.run_id, run.data.tags):
-                client.set_tag(run.info.run_id, "fewseg.error", results.LOST)
-                client.set_terminated(run.info.run_id, "FAILED")
+            run_id = run.info.run_id
+            # Asked again, since a run that has just finished has let go of its lock too.
+            if results.is_lost(run_id, run.data.tags) and client.get_run(run_id).info.status == "RUNNING":
+                client.set_tag(run_id, "fewseg.error", results.LOST)
+                client.set_terminated(run_id, "FAILED")
 
 
 def run_key(spec: Mapping[str, Any], fingerprint: str) -> str:
     """Equal for runs of the same settings (`spec.model_dump(mode="json")`) on the same data, wherever it lies."""
     settings = {key: value for key, value in spec.items() if key not in ("source", "checkpoint_minutes")}
-    return hashlib.sha256(json.dumps([fewseg.__version__, fingerprint, settings], sort_keys=True).encode()).hexdigest()
+    return key_of(fewseg.__version__, fingerprint, settings)
+
+
+def key_of(*parts: object) -> str:
+    """Stored runs and searches are found by this, so it must never change."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 @cache

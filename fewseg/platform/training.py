@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 from typing import Any
 
 from fewseg.console import say
 from fewseg.errors import FewsegError
 from fewseg.platform import jobs, models, results, s3, tracking
 from fewseg.platform.environment import cluster_address, in_job
+from fewseg.platform.faults import is_passing
 from fewseg.platform.recording import CHECKPOINT, Recorder, final_metrics
 from fewseg.platform.signals import Interrupted, stop_requests
 from fewseg.settings import validated
@@ -42,8 +43,7 @@ def train(
     """
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers, "settings": settings}
-    if s3.is_s3(data):
-        s3.parse(str(data))  # before a URL with a secret in it is stored anywhere
+    s3.check_form(data)
     spec = resolve_spec(data, config=config, **options)
     if address := jobs.destination(address, detach):
         arguments = {"data": spec.source, **options}
@@ -66,7 +66,7 @@ def run_training(
     "run_id" among its facts, and may stop the run. One worker trains in this process, unless this is a driver on a
     cluster or `resources` (each worker's, such as {"GPU": 0.5, "CPU": 1}) are given.
     """
-    data = PurePosixPath(spec.source.replace(os.sep, "/")).name
+    data = PurePath(spec.source).name
     settings = spec.model_dump(mode="json")
     with stop_requests() as stop, _placed(spec, resources) as resources:
         runnable = _with_local_weights(spec)
@@ -78,7 +78,7 @@ def run_training(
                 run.log_json("spec.json", settings)
                 jobs.accept(run_id=run.id)
                 result = _carry_out(run, runnable, recorder, resources)
-        except (FewsegError, KeyboardInterrupt):
+        except (FewsegError, OSError, KeyboardInterrupt):
             if not (recorder.has_started or parent or in_job()):
                 run.discard()
             raise
@@ -105,7 +105,9 @@ def continue_training(
         if record["status"] != "FINISHED":  # the store was down, or we were killed, at the very end
             with tracking.reopen(run_id) as reopened:
                 _publish(reopened, outcome)
-        return {"run_id": run_id, "model": str(results.model_folder(run_id)), **outcome}
+        return _finished(run_id, outcome)
+    if record["status"] == "FINISHED":
+        raise FewsegError(f"Run {run_id} has finished, but its result.json is gone. Its model is runs:/{run_id}/model.")
     settings = results.document(run_id, "spec.json")
     if settings is None:
         raise FewsegError(f"Run {run_id} ended before it had saved its settings. Start a new one with `fewseg train`.")
@@ -113,11 +115,17 @@ def continue_training(
     with stop_requests() as stop, _placed(spec, resources) as resources:
         runnable = _with_local_weights(spec)
         with tracking.reopen(run_id) as reopened:
+            if outcome := results.scores(run_id):  # another `resume` finished it while this one was starting
+                return _finished(run_id, outcome)
             results.artifact(run_id, CHECKPOINT, fresh=record["tags"].get("host") != results.host())
             jobs.accept(run_id=run_id)
             recorder = Recorder(reopened, spec, stop, reporter or Reporter(), logged=_last_logged_step(reopened))
             result = _carry_out(reopened, runnable, recorder, resources)
     return _unless_stopped(result, stop.made and bool(record["parent"]))
+
+
+def _finished(run_id: str, outcome: Mapping[str, Any]) -> dict[str, Any]:
+    return {"run_id": run_id, "model": str(results.model_folder(run_id)), **outcome}
 
 
 def _unless_stopped(result: dict[str, Any], stop: bool) -> dict[str, Any]:
@@ -153,6 +161,7 @@ def _with_local_weights(spec: JobSpec) -> JobSpec:
 
 def _carry_out(run: tracking.Run, spec: JobSpec, recorder: Recorder, resources: Resources | None) -> dict[str, Any]:
     checkpoint = run.folder / CHECKPOINT
+    go_on = f"fewseg resume {run.id}{' --address URL' * in_job()}"
     try:
         with closing(recorder):
             if resources is None:
@@ -162,11 +171,14 @@ def _carry_out(run: tracking.Run, spec: JobSpec, recorder: Recorder, resources: 
                 from fewseg.platform.on_ray.driver import run_on_ray
 
                 outcome = run_on_ray(spec, run.folder, recorder, resources)
+        model = outcome.pop("model")
+        _publish(run, outcome)
     except Stopped as stopped:
-        where = " --address URL" if in_job() else ""
-        raise Interrupted(f"Stopped at step {stopped.step}. Go on with: fewseg resume {run.id}{where}") from None
-    model = outcome.pop("model")
-    _publish(run, outcome)
+        raise Interrupted(f"Stopped at step {stopped.step}. Go on with: {go_on}") from None
+    except Exception as error:
+        if is_passing(error) and recorder.has_started:
+            error.add_note(f"Then go on with: {go_on}")
+        raise
     return {"run_id": run.id, "model": model, **outcome}
 
 

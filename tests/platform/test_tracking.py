@@ -43,8 +43,9 @@ def test_a_run_reads_back_the_same_from_the_database_and_through_mlflow():
     with variables({"MLFLOW_TRACKING_URI": store.tracking_uri() + "?timeout=20"}):
         assert not store.is_embedded()
         assert record in results.list_runs()
+        assert (record in results.list_runs(kind="train", labelled="7"), results.list_runs(labelled="-")) == (True, [])
         assert results.history(run.id) == {"loss": [(10, 2.0), (20, 1.0)]}
-        assert results.split(run.id) == {"test": ["p1"]}
+        assert results.document(run.id, "facts.json") == {"split": {"test": ["p1"]}}
         assert results.scores(run.id) is None
 
 
@@ -79,8 +80,9 @@ def test_a_run_on_another_machine_is_lost_once_its_heartbeat_stops():
 
 def test_metrics_outlast_an_outage_and_a_crash_and_arrive_once(monkeypatch):
     monkeypatch.setattr(journal, "ROUND_SECONDS", 0.01)
-    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0)
-    log_batch = journal.MlflowClient.log_batch
+    monkeypatch.setattr(tracking, "BRIEF_PATIENCE_SECONDS", 0)
+    MlflowClient = type(store.client())
+    log_batch = MlflowClient.log_batch
 
     def answer_lost(*args, **kwargs):
         log_batch(*args, **kwargs)
@@ -92,7 +94,7 @@ def test_metrics_outlast_an_outage_and_a_crash_and_arrive_once(monkeypatch):
             if results.history(run.id, ["loss"])["loss"]:
                 break
             time.sleep(0.01)
-        outage.setattr(journal.MlflowClient, "log_batch", answer_lost)
+        outage.setattr(MlflowClient, "log_batch", answer_lost)
         run.log_metrics(2, {"loss": 2.0})
         run.log_tags(late="yes")
         run.log_metrics(3, {"loss": 1.0})

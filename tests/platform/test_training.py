@@ -54,10 +54,10 @@ def test_a_run_holds_its_settings_data_curves_scores_and_pictures(trained, phant
     assert record["metrics"]["final/validation/dice"] == trained["validation"]["mean"]["dice"]
     assert {"validation/dice/1", "images_per_second", "final/validation/dice/1"} <= record["metrics"].keys()
     key = tracking.run_key(resolve_spec(phantoms, **tiny).model_dump(mode="json"), record["fingerprint"])
-    assert results.finished_runs()[key]["fingerprint"] == record["fingerprint"]
+    assert record in results.list_runs(key=key)
     artifacts = {entry.path for entry in store.client().list_artifacts(trained["run_id"])}
     assert artifacts == {"model", "spec.json", "facts.json", "result.json", "validation.png"}
-    assert results.split(trained["run_id"])
+    assert results.document(trained["run_id"], "facts.json")["split"]
     json.dumps(trained, allow_nan=False)
     assert fewseg.resume(trained["run_id"]) == json.loads(json.dumps(trained))
 

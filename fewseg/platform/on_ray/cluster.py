@@ -14,10 +14,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock, patch
 
 import psutil
 import ray
 from ray._private import ray_constants
+from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -27,23 +29,40 @@ from fewseg.platform import s3, store
 from fewseg.platform.environment import cluster_address, in_job, redacted, variables
 from fewseg.settings import read_settings
 
-# Set for everything in an embedded cluster: "dashboard" or "bare".
-EMBEDDED = "FEWSEG_EMBEDDED_RAY"
+EMBEDDED = "FEWSEG_EMBEDDED_RAY"  # set for everything in an embedded cluster
+
+# A CPU training has a thread on every core, so whenever one of Ray's processes wakes, all of them wait. On one machine
+# nobody reads Ray's logs, metrics or task events, no node comes or goes, and there is nothing to scale.
+_UNWANTED_PROCESSES = ("start_api_server", "start_log_monitor", "start_monitor")
+_QUIET = {
+    "prestart_worker_first_driver": False,
+    "enable_worker_prestart": False,
+    "enable_metrics_collection": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    **dict.fromkeys(
+        (
+            "memory_monitor_refresh_ms",
+            "local_fs_monitor_interval_ms",
+            "raylet_report_resources_period_milliseconds",
+            "raylet_check_gc_period_milliseconds",
+            "kill_idle_workers_interval_ms",
+            "grpc_client_check_connection_status_interval_milliseconds",
+        ),
+        1000,
+    ),
+}
 
 
 @contextmanager
-def connected(cpus: int = 1, *, dashboard: bool = False) -> Iterator[None]:
-    """Ray, ready for use. If it already is, nothing changes.
-
-    An embedded cluster offers at least `cpus` CPUs. Ray's `dashboard` costs a dozen processes, and is needed only
-    where trainings may be killed while the cluster lives on, as in a search.
-    """
+def connected(cpus: int = 1) -> Iterator[None]:
+    """Ray, ready for use. If it already is, nothing changes. An embedded cluster offers at least `cpus` CPUs."""
     if ray.is_initialized():
         yield
         return
     address = cluster_address()
     # Ray reports a lost worker on standard output, which belongs to --json.
-    with redirect_stdout(sys.stderr), _attached(address) if address else _embedded(cpus, dashboard):
+    with redirect_stdout(sys.stderr), _attached(address) if address else _embedded(cpus):
         yield
 
 
@@ -136,19 +155,21 @@ def _attached(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded(cpus: int, dashboard: bool) -> Iterator[None]:
+def _embedded(cpus: int) -> Iterator[None]:
     # Private, and short: it holds sockets, whose paths may have 107 bytes at most.
     scratch = Path(tempfile.mkdtemp(prefix="fewseg", dir="/tmp" if os.name == "posix" else None))
     # Unless this file is in its home, Ray's head asks the cloud metadata addresses which cloud it is on.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     lasting = {
-        EMBEDDED: "dashboard" if dashboard else "bare",
+        EMBEDDED: "1",
         "FEWSEG_HOME": str(store.database().parent),
         "RAY_TMPDIR": str(scratch),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes Ray use 127.0.0.1, on Linux too
         "RAY_worker_niceness": "0",  # Ray's 15 lets any other busy program starve the training
+        "RAY_TRAIN_METRICS_ENABLED": "0",
+        "REPORTER_UPDATE_INTERVAL_MS": "3600000",
         "NCCL_SOCKET_IFNAME": "lo",
         "PYTHONUSERBASE": site.getuserbase(),
     }
@@ -159,15 +180,16 @@ def _embedded(cpus: int, dashboard: bool) -> Iterator[None]:
         with variables(lasting):
             AuthenticationTokenLoader.instance().reset_cache()
             try:
-                with variables({"HOME": str(scratch)}):
+                with (
+                    variables({"HOME": str(scratch)}),
+                    patch.multiple(Node, **dict.fromkeys(_UNWANTED_PROCESSES, Mock())),
+                ):
                     _init(
                         address="local",
                         num_cpus=max(cpus, ray._private.utils.get_num_cpus()),
-                        include_dashboard=dashboard,
-                        dashboard_host="127.0.0.1",
-                        dashboard_port=0,
+                        include_dashboard=False,
                         runtime_env=workers,
-                        _system_config={"prestart_worker_first_driver": False, "enable_worker_prestart": False},
+                        _system_config=dict(_QUIET),
                     )
                 ours = set(psutil.Process().children()) - others
                 try:

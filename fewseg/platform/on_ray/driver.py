@@ -13,6 +13,7 @@ from typing import Any
 import ray
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
@@ -27,7 +28,7 @@ from fewseg.trainers.spec import JobSpec
 
 # Failures in a row with no new checkpoint between them. A run that advances may lose any number of nodes.
 MOST_FRUITLESS_TRIES = 4
-COLLECT_SECONDS = 0.5
+COLLECT_SECONDS = 1
 WAITING_NOTE_SECONDS = 120
 
 
@@ -59,7 +60,7 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
             if "finished" in seen:
                 return {**seen["finished"], "model": str(folder / "model")}
             if "refused" in seen:
-                raise FewsegError(seen["refused"])
+                raise seen["refused"]
             before, saved = saved, seen.get("checkpointed", saved)
             if "stopped" in seen or reporter.should_stop():
                 raise Stopped(saved)
@@ -80,7 +81,7 @@ def _relay(fit: Future, mailbox: Any, folder: Path, reporter: Reporter) -> dict[
     next_note = time.monotonic() + WAITING_NOTE_SECONDS
     while True:
         ended = bool(wait([fit], COLLECT_SECONDS).done)
-        stop = reporter.should_stop()
+        stop = reporter.should_stop() or "refused" in seen
         for kind, *arguments in ray.get(mailbox.collect.remote(stop)):
             seen[kind] = arguments[0] if arguments else None
             if kind in ("checkpointed", "picture"):
@@ -114,10 +115,24 @@ def _in_background(trainer: TorchTrainer) -> Future:
 
 
 class _Trainer(TorchTrainer):
+    """Without the helpers that we have no use for: each is a process that takes seconds to start and never rests."""
+
     def _create_default_callbacks(self) -> list[Any]:
-        """Without two helpers that cost a process each: we have no Ray datasets, and the cleaner needs a dashboard."""
         spare = ["DatasetsCallback"]
-        if os.environ.get(cluster.EMBEDDED) == "bare":  # such a cluster ends with us, which cleans up too
+        if cluster.EMBEDDED in os.environ:  # such a cluster ends with us, which cleans up too
             spare.append("PlacementGroupCleanerCallback")
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]
         return [callback for callback in callbacks if type(callback).__name__ not in spare]
+
+    def _initialize_and_run_controller(self, **parts: Any) -> Any:
+        if cluster.EMBEDDED in os.environ:
+            parts["scaling_policy"] = _NoAutoscaler(self.scaling_config)
+        return super()._initialize_and_run_controller(**parts)  # type: ignore[misc]
+
+
+class _NoAutoscaler(FixedScalingPolicy):
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass

@@ -13,6 +13,7 @@ from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import jobs, store
 from fewseg.platform.environment import redacted, variables
+from fewseg.platform.faults import explained, reason
 from fewseg.platform.signals import Interrupted
 
 
@@ -40,14 +41,13 @@ def choose_store(theirs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _fault(theirs: Mapping[str, Any]) -> str | None:
-    if "inode" in theirs:
-        file = Path(theirs["uri"].removeprefix("sqlite:///"))
+    if file := store.sqlite_file(theirs["uri"]):
         return None if file.exists() and file.stat().st_ino == theirs["inode"] else "it is a file on your machine"
     try:
         with variables({"MLFLOW_TRACKING_URI": theirs["uri"]}):
             store.client().search_experiments(max_results=1)
     except Exception as error:
-        return store.cause(error)
+        return reason(error)
     return None
 
 
@@ -62,8 +62,8 @@ def main(command: str) -> None:
                 path.write_bytes(bytes.fromhex(file["content"]))
             result = getattr(fewseg, command)(**request["arguments"])
     except (FewsegError, OSError) as error:
-        say(str(error) if isinstance(error, Interrupted) else f"Error: {redacted(error)}")
-        jobs.note("error", redacted(error))
+        say(str(error) if isinstance(error, Interrupted) else f"Error: {redacted(explained(error))}")
+        jobs.note("error", redacted(explained(error)))
         sys.exit(2)
     jobs.note("result", result)
     if failed := result.get("failed"):  # for whoever detached, and sees only the job's log and status

@@ -31,9 +31,14 @@ class Mailbox:
         events, self._events = self._events, []
         return events
 
-    def store(self, name: str, files: Mapping[str, bytes]) -> None:
+    def store(self, name: str, files: Mapping[str, bytes], *event: Any) -> None:
+        """Keep a file or folder, and only then post the `event` that tells of it."""
         shutil.rmtree(self._folder / name, ignore_errors=True)  # a folder cannot be replaced in one move
-        unpack(files, self._folder, name)
+        try:
+            unpack(files, self._folder, name)
+        except OSError as error:  # the worker does not wait to hear it
+            event = "refused", error
+        self.post(*event)
 
     def fetch(self, path: Path) -> dict[str, bytes]:
         return pack(self._folder / path)

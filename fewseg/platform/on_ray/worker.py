@@ -23,12 +23,13 @@ from fewseg.console import console
 from fewseg.errors import FewsegError
 from fewseg.files import home
 from fewseg.platform import s3
+from fewseg.platform.faults import Unreachable, is_full_disk
 from fewseg.platform.on_ray.mailbox import pack, unpack
 from fewseg.trainers.job import run_job
 from fewseg.trainers.methods import register_method
 from fewseg.trainers.reporting import Reporter, Stopped
 
-POST_SECONDS = 0.25
+POST_SECONDS = 0.5
 
 
 def work(config: dict[str, Any]) -> None:
@@ -51,14 +52,14 @@ def work(config: dict[str, Any]) -> None:
             relay = _Relay(mailbox) if first else Reporter()
             result = run_job(spec, scratch, relay, data=s3.local(spec.source), checkpoint=fetched(config["checkpoint"]))
             if first:
-                ray.get(mailbox.store.remote("model", pack(scratch / "model")))
-                ray.get(mailbox.post.remote("finished", result))
+                ray.get(mailbox.store.remote("model", pack(scratch / "model"), "finished", result))
         except Stopped as stopped:
             if first:
                 ray.get(mailbox.post.remote("stopped", stopped.step))
-        except FewsegError as error:
-            if not isinstance(error, s3.TransferError):  # another try would end the same way
-                ray.get(mailbox.post.remote("refused", str(error)))
+        except (FewsegError, OSError) as error:
+            lasting = isinstance(error, FewsegError) and not isinstance(error, Unreachable)
+            if lasting or is_full_disk(error):  # another try would end the same way
+                ray.get(mailbox.post.remote("refused", FewsegError(str(error)) if lasting else error))
             raise
 
 
@@ -88,12 +89,10 @@ class _Relay(Reporter):
         self._mailbox.post.remote("metrics", step, values)
 
     def checkpointed(self, step: int, path: Path) -> None:
-        self._mailbox.store.remote(path.name, pack(path))
-        self._mailbox.post.remote("checkpointed", step, path.name)
+        self._mailbox.store.remote(path.name, pack(path), "checkpointed", step, path.name)
 
     def picture(self, path: Path) -> None:
-        self._mailbox.store.remote(path.name, pack(path))
-        self._mailbox.post.remote("picture", path.name)
+        self._mailbox.store.remote(path.name, pack(path), "picture", path.name)
 
     def should_stop(self) -> bool:
         return self._stop
@@ -122,6 +121,7 @@ class Rendezvous(TorchConfig):
 
 class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        ray.kill(worker_group.get_worker_group_state().sync_actor)  # it serves `ray.train.report`, and never rests
         addresses = worker_group.execute(_use_the_nodes_interface)
         if not all(ip_address(address).is_loopback for address in addresses):
             return super().on_start(worker_group, backend_config)

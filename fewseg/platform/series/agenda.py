@@ -11,6 +11,7 @@ from fewseg.errors import FewsegError
 from fewseg.imaging.dataset import Dataset, open_dataset
 from fewseg.platform import jobs, results, s3, training
 from fewseg.platform.environment import redacted
+from fewseg.platform.faults import is_passing
 from fewseg.platform.signals import Interrupted, StopRequest, stop_requests
 from fewseg.settings import flattened
 from fewseg.trainers.presets import stated
@@ -72,7 +73,10 @@ class Messenger(Reporter):
         except Interrupted:
             if not self.stopping:
                 raise
-        except Exception as error:  # whatever it is, the other jobs go on
+        except Exception as error:
+            if is_passing(error):  # the next job would fare no better, and a search would blame this one's values
+                error.__notes__ = ["Then repeat the command; what has finished is kept."]
+                raise
             self._pass("failed", redacted(error if isinstance(error, FewsegError) else repr(error)))
         else:
             self._pass("finished", result["run_id"], result["validation"]["mean"]["dice"])
@@ -105,7 +109,10 @@ def checked_data(spec: JobSpec) -> Dataset:
 
 def can_go_on(record: results.Record, spec: JobSpec) -> bool:
     """Whether a run was cut short from outside, and can still find its data."""
-    return (record["status"] == "KILLED" or record["error"] == results.LOST) and record["source"] == spec.source
+    passing = record["error"] == results.LOST or record["tags"].get("passing") == "true"
+    return (record["status"] == "KILLED" or (record["status"] == "FAILED" and passing)) and record[
+        "source"
+    ] == spec.source
 
 
 @contextmanager
@@ -120,8 +127,7 @@ def stoppable() -> Iterator[StopRequest]:
 
 def destination(data: str | Path, address: str | None, detach: bool, out: str | Path | None) -> str | None:
     """The cluster to submit to, if any, once the mistakes that would only show at the very end are ruled out."""
-    if s3.is_s3(data):
-        s3.parse(str(data))  # before a URL with a secret in it is stored anywhere
+    s3.check_form(data)
     address = jobs.destination(address, detach)
     if out and detach:
         raise FewsegError("--out needs this machine to wait for the job. Drop --detach, or take the files from MLflow.")

@@ -45,19 +45,21 @@ def compare(
     shared = flattened(stated(config, settings, preset=preset, steps=steps, seed=seed, workers=workers))
     grid = {"methods": listed(methods), "networks": listed(networks), "labelled": listed(labelled)}
     wanted = expand(data, shared, **grid, seeds=seeds)
-    if address:
-        arguments = {"data": wanted[0][1].source, **grid, "seeds": seeds, "settings": shared, "parallel": parallel}
-        result = jobs.submit("compare", arguments, address=address, detach=detach)
-    else:
-        result = _carry_out(wanted, parallel, {**grid, "seeds": seeds, **shared})
-    if "rows" not in result:
-        return result
-    folder = Path(out).expanduser() if out else store.run_folder(result["run_id"])
-    files = reports.save(folder, STEM, reports.documents(result["rows"]))
+    if not address:
+        return _carry_out(wanted, parallel, {**grid, "seeds": seeds, **shared}, out)
+    arguments = {"data": wanted[0][1].source, **grid, "seeds": seeds, "settings": shared, "parallel": parallel}
+    result = jobs.submit("compare", arguments, address=address, detach=detach)
+    return _with_files(result, reports.documents(result["rows"]), out) if "rows" in result else result
+
+
+def _with_files(result: dict[str, Any], documents: dict[str, bytes], out: str | Path | None) -> dict[str, Any]:
+    files = reports.save(out or store.run_folder(result["run_id"]), STEM, documents)
     return result | {"files": [str(path) for path in files]}
 
 
-def _carry_out(wanted: Sequence[tuple[str, JobSpec]], parallel: int | None, asked: Mapping[str, Any]) -> dict[str, Any]:
+def _carry_out(
+    wanted: Sequence[tuple[str, JobSpec]], parallel: int | None, asked: Mapping[str, Any], out: str | Path | None
+) -> dict[str, Any]:
     with stoppable() as stop:
         grid = _Grid(wanted)
         reused, first = len(grid.labels), wanted[0][1]
@@ -71,12 +73,16 @@ def _carry_out(wanted: Sequence[tuple[str, JobSpec]], parallel: int | None, aske
             room.work_off(grid, run.id, stop)
             if not grid.labels:
                 raise FewsegError(f"Every training failed. The first: {grid.failures[0]['error']}")
-            rows = leaderboard.rows(map(results.get_run, grid.labels), results.scores, grid.labels)
+            records = [results.get_run(run_id) for run_id in grid.labels]
+            if any(record["status"] != "FINISHED" for record in records):  # the table would silently lack them
+                raise FewsegError("The tracking store lacks the end of some runs. Once it works, repeat the command.")
+            rows = leaderboard.rows(records, results.scores, grid.labels)
             result = {"rows": rows, "trained": len(grid.labels) - reused, "reused": reused, "failed": grid.failures}
             run.log_json(f"{STEM}.json", result)
-            for path in reports.save(run.folder, STEM, reports.documents(rows)):
-                run.log_file(path)
-    return {"run_id": run.id, **result}
+            documents = reports.documents(rows)
+            for suffix, content in documents.items():
+                run.log_bytes(STEM + suffix, content)
+    return _with_files({"run_id": run.id, **result}, documents, out)
 
 
 class _Grid(Agenda):
@@ -85,9 +91,6 @@ class _Grid(Agenda):
         """The variant of each finished run."""
         self.failures: list[dict[str, Any]] = []
         self.waiting: list[Job] = []
-        known: dict[str, list[results.Record]] = {}
-        for record in results.list_runs(kind="train"):
-            known.setdefault(record["key"], []).append(record)
         specs = {spec.data.model_dump_json(): spec for _, spec in wanted}
         datasets = {settings: checked_data(spec) for settings, spec in specs.items()}
         networks = len({spec.network.name for _, spec in wanted}) > 1
@@ -99,11 +102,8 @@ class _Grid(Agenda):
                 continue
             seen.add(key)
             # A name in the registry, or a folder, may stand for other weights by now.
-            earlier = (
-                []
-                if spec.network.start_from and not spec.network.start_from.startswith("runs:/")
-                else known.get(key, [])
-            )
+            fixed = not spec.network.start_from or spec.network.start_from.startswith("runs:/")
+            earlier = results.list_runs(key=key) if fixed else []
             if finished := [record["id"] for record in earlier if record["status"] == "FINISHED"]:
                 self.labels[finished[0]] = label
                 continue

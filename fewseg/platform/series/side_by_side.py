@@ -16,6 +16,7 @@ from ray.tune.search import Searcher
 
 from fewseg.console import say
 from fewseg.platform.environment import variables
+from fewseg.platform.faults import Unreachable
 from fewseg.platform.recording import LINE_SECONDS
 from fewseg.platform.series.agenda import GO_ON, Agenda, Messenger
 from fewseg.platform.signals import Interrupted, StopRequest
@@ -44,6 +45,7 @@ def side_by_side(agenda: Agenda, parent: str, room: "Room", stop: StopRequest) -
     shared = {"parent": parent, "resources": None if room.inside else room.resources}
     say(f"Training {room.slots} at a time on Ray.")
     stop.worth_saving = True
+    verdicts = _Verdicts(agenda, stop)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     # Ray reports a dead worker on standard output, which belongs to --json.
     with tempfile.TemporaryDirectory() as scratch, variables(_TUNE), redirect_stdout(sys.stderr):
@@ -51,7 +53,7 @@ def side_by_side(agenda: Agenda, parent: str, room: "Room", stop: StopRequest) -
             _Training,
             resources_per_trial=place,
             search_alg=_Suggestions(agenda, shared),
-            scheduler=_Verdicts(agenda),
+            scheduler=verdicts,
             stop=_Request(stop),
             num_samples=-1,
             max_concurrent_trials=room.slots,
@@ -61,6 +63,8 @@ def side_by_side(agenda: Agenda, parent: str, room: "Room", stop: StopRequest) -
             raise_on_failed_trial=False,
             verbose=0,
         )
+    if verdicts.fault:
+        raise verdicts.fault
     if stop.made:
         raise Interrupted(GO_ON)
 
@@ -73,9 +77,14 @@ class _Training(tune.Trainable):
         register_method(job.spec.method.name, config["method"])  # it may be the user's own
         events: queue.SimpleQueue[tuple] = queue.SimpleQueue()
         self._events, self._messenger = events, Messenger(lambda *event: events.put(event))
-        self._thread = threading.Thread(
-            target=self._messenger.carry_out, args=(job, config["parent"], config["resources"]), daemon=True
-        )
+
+        def train() -> None:
+            try:
+                self._messenger.carry_out(job, config["parent"], config["resources"])
+            except (OSError, Unreachable) as error:
+                events.put(("halted", error))
+
+        self._thread = threading.Thread(target=train, daemon=True)
         self._thread.start()
 
     def step(self) -> dict[str, Any]:
@@ -115,9 +124,11 @@ class _Suggestions(Searcher):
 
 
 class _Verdicts(FIFOScheduler):
-    def __init__(self, agenda: Agenda) -> None:
+    def __init__(self, agenda: Agenda, stop: StopRequest) -> None:
         super().__init__()
-        self._agenda = agenda
+        self._agenda, self._stop = agenda, stop
+        self.fault: Exception | None = None
+        """What stopped them all, such as a full disk."""
         self._explained: set[str] = set()
         self._next_line = time.monotonic() + LINE_SECONDS
 
@@ -125,6 +136,9 @@ class _Verdicts(FIFOScheduler):
         if not result["event"]:
             return self.CONTINUE
         job, (kind, *arguments) = trial.config["job"], result["event"]
+        if kind == "halted":
+            self.fault, self._stop.made = arguments[0], True
+            return self.STOP
         if kind == "failed":
             self._explained.add(trial.trial_id)
         elif kind == "validated" and time.monotonic() > self._next_line:

@@ -1,15 +1,16 @@
 """`tune`: search settings with Optuna, on validation alone, in an MLflow run that can be taken up again."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
+from filelock import FileLock
+
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
+from fewseg.files import home
 from fewseg.platform import jobs, reports, results, store, studies, tracking
 from fewseg.platform.series import halving, search_space
 from fewseg.platform.series.agenda import Agenda, Job, can_go_on, checked_data, destination, dotted, stoppable
@@ -67,7 +68,7 @@ def tune(
         result = _carry_out(recipe, chosen, set(dotted(settings or {})), trials, parallel)
     if "best" not in result:
         return result
-    folder = Path(out).expanduser() if out else store.run_folder(result["run_id"])
+    folder = out or store.run_folder(result["run_id"])
     (path,) = reports.save(folder, "best", {".yaml": studies.best_file(result["best"])})
     return result | {"config": str(path)}
 
@@ -104,42 +105,53 @@ def _carry_out(recipe: _Recipe, space: Space | None, pinned: set[str], wanted: i
                     f"{base.method.name} has nothing left to search here. Name settings with --space FILE."
                 )
         described = {key: dimension.described() for key, dimension in space.items()}
-        identity = [tracking.run_key(base.model_dump(mode="json"), dataset.fingerprint), described]
-        key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        earlier = next((run["id"] for run in results.list_runs(kind="tune") if run["tags"].get("study") == key), None)
-        trials = _taken_up(earlier) if earlier else []
-        done = sum(trial["state"] != "INTERRUPTED" for trial in trials)
-        wanted = max(wanted, len(trials))
+        key = tracking.key_of(tracking.run_key(base.model_dump(mode="json"), dataset.fingerprint), described)
+        trials = _taken_up(_search_of(key))
         data = PurePath(base.source).name
         about: dict[str, Any] = {
             "params": base.model_dump(mode="json"),
             "tags": {"data": data, "study": key, "cohort": dataset.cohort},
         }
         with (
-            room_for(base, wanted - done, parallel) as room,
-            tracking.reopen(earlier) if earlier else tracking.start("tune", f"{data} search", **about) as run,
+            room_for(base, max(wanted, len(trials)) - _done(trials), parallel) as room,
+            _opened(key, f"{data} search", about) as run,
         ):
+            trials = _taken_up(run.id)  # again, now that no other process can add to them
+            wanted = max(wanted, len(trials))
             jobs.accept(run_id=run.id)
-            say(f"Search {run.id} over {', '.join(space)}: {done} of {wanted} trials done.")
+            say(f"Search {run.id} over {', '.join(space)}: {_done(trials)} of {wanted} trials done.")
             search = _Search(run, recipe, space, trials, wanted, bool(dataset.unlabelled))
             search.save()
             room.work_off(search, run.id, stop)
             study = search.document()
             if not study["best"]:
                 raise FewsegError(f"No trial finished. {next((t['error'] for t in trials if t['error']), '')}")
-            (run.folder / "best.yaml").write_bytes(studies.best_file(study["best"]))
-            run.log_file(run.folder / "best.yaml")
+            run.log_bytes("best.yaml", studies.best_file(study["best"]))
     return {"run_id": run.id, "status": "FINISHED", **study}
 
 
-def _taken_up(run_id: str) -> list[dict[str, Any]]:
-    """An earlier search's trials. Those to be run again are INTERRUPTED."""
-    trials = studies.get_study(run_id)["trials"]
-    if not any(trial["state"] == "COMPLETE" for trial in trials):  # then the fault was hardly in the trials' values
-        for trial in trials:
-            if trial["state"] == "FAIL":
-                trial.update(state="INTERRUPTED", error=None)
-    return trials
+def _search_of(key: str) -> str | None:
+    return next((run["id"] for run in results.list_runs(study=key)), None)
+
+
+def _opened(key: str, name: str, about: dict[str, Any]) -> tracking.Run:
+    with FileLock(home() / "search.lock"):  # or the same command, started twice, would make two searches
+        earlier = _search_of(key)
+        if earlier:
+            studies.get_study(earlier)  # fetches what another machine has added, before the run becomes ours
+        return tracking.reopen(earlier) if earlier else tracking.start("tune", name, **about)
+
+
+def _taken_up(run_id: str | None) -> list[dict[str, Any]]:
+    """A search's trials so far. Those to be run again are INTERRUPTED."""
+    trials = studies.get_study(run_id)["trials"] if run_id else []
+    # If none has finished, the fault was hardly in the trials' values.
+    again = ("RUNNING",) if any(trial["state"] == "COMPLETE" for trial in trials) else ("RUNNING", "FAIL")
+    return [trial | {"state": "INTERRUPTED", "error": None} if trial["state"] in again else trial for trial in trials]
+
+
+def _done(trials: list[dict[str, Any]]) -> int:
+    return sum(trial["state"] != "INTERRUPTED" for trial in trials)
 
 
 class _Search(Agenda):

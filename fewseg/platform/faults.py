@@ -1,0 +1,42 @@
+"""Faults that come from outside a job, such as a full disk or a store that is down, and how any fault is worded."""
+
+import errno
+
+from fewseg.errors import FewsegError
+from fewseg.platform.environment import redacted
+
+
+class Unreachable(FewsegError):
+    """The tracking store or S3 did not answer, or did not let us in. It may later."""
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Whether the very same job may succeed later, so that `error` says nothing about its settings."""
+    return isinstance(error, Unreachable) or is_full_disk(error)
+
+
+def explained(error: BaseException) -> str:
+    """`error` and its notes for the user: the path, the cause and, if there is one, the mend."""
+    text = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if is_full_disk(error):
+        where = "that disk" if getattr(error, "filename", None) else "the disks of FEWSEG_HOME and of the output"
+        text += f" Free some space on {where}."
+    return "\n".join([text, *getattr(error, "__notes__", ())])
+
+
+def cause(error: BaseException) -> BaseException:
+    """The innermost reason for a failed request, which MLflow wraps in several layers."""
+    while inner := error.__cause__ or (not error.__suppress_context__ and error.__context__):
+        error = inner
+    return error
+
+
+def reason(error: BaseException) -> str:
+    """The same in a line, without credentials."""
+    return redacted(cause(error)).strip()[:300]
