@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.measure import Row, Took
 
 TOPICS = (
-    *("checking", "evaluation", "training", "window", "prediction", "tools"),
+    *("checking", "evaluation", "training", "steps", "window", "prediction", "tools"),
     *("overhead", "search", "spectral", "dashboard"),
 )
 HEADER = "| Feature | Through | Input | Seconds | GB | Peer | Its seconds | Its GB | Ratio | Note |\n"

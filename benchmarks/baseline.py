@@ -6,15 +6,30 @@ loss back for logging, and validation goes one slice at a time. The network and 
 
 import copy
 import itertools
+import multiprocessing
 import os
+import sys
+import tempfile
 from pathlib import Path
 
 import h5py
+import nibabel
 import numpy as np
 import torch
 from scipy import ndimage
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
+
+from fewseg.trainers.networks import Frame, NetworkSettings, unet
+from fewseg.trainers.networks.base import conv
+
+
+def save(path: Path, image: np.ndarray, label: np.ndarray) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("image", data=image, compression="gzip")
+        file.create_dataset("label", data=label, compression="gzip")
+    return path
 
 
 class Files(Dataset):
@@ -52,15 +67,26 @@ def dice_loss(p: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
 
 
 class Baseline:
-    def __init__(self, method: str, networks: list[torch.nn.Module], files: Files, batch: int, device: str) -> None:
+    def __init__(self, method: str, frame: Frame, files: list[Path], batch: int) -> None:
+        """Needs a process of its own: loaders are forked, and the U-Net gets torch's own convolutions of size one."""
+        multiprocessing.set_start_method("fork", force=True)
+        unet.Pointwise = lambda before, after: conv(frame.dims, before, after, 1)
         torch.backends.cudnn.benchmark = True
-        self.method, self.batch, self.device, self.patch = method, batch, device, files.patch
-        self.networks = [network.to(device) for network in networks[: 2 if method == "cps" else 1]]
+        device, settings = "cuda" if torch.cuda.is_available() else "cpu", NetworkSettings(dropout=0.5)
+        self.method, self.batch, self.device, self.patch = method, batch, device, frame.patch
+        self.networks = [unet.UNet(settings, frame).to(device) for _ in range(2 if method == "cps" else 1)]
         self.teacher = copy.deepcopy(self.networks[0])
         self.optimisers = [torch.optim.SGD(n.parameters(), 0.01, 0.9, weight_decay=1e-4) for n in self.networks]
         size = batch if method == "supervised" else 2 * batch
         loaders = min(4, os.cpu_count())
-        loader = DataLoader(files, size, shuffle=True, drop_last=True, num_workers=loaders, pin_memory=device == "cuda")
+        loader = DataLoader(
+            Files(files, frame.patch),
+            size,
+            shuffle=True,
+            drop_last=True,
+            num_workers=loaders,
+            pin_memory=device == "cuda",
+        )
         self.batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
     def _fit(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -119,3 +145,27 @@ class Baseline:
                 # A network this young may find nothing; a trained one would, and would pay for its distances.
                 found = found if found.any() else np.roll(true, 1, -1)
                 binary.dc(found, true), binary.hd95(found, true)
+
+
+def script(data: Path, side: int, steps: int, held_out: int) -> None:
+    """Convert the scans to HDF5, a file a training slice; train ICT; validate every 200 steps; score the test scans."""
+    with tempfile.TemporaryDirectory() as name:
+        slices, volumes = [], []
+        for number, path in enumerate(sorted((data / "images").iterdir())):
+            image, truth = nibabel.load(path).get_fdata(dtype=np.float32).T, data / "labels" / path.name
+            image = (image - image.min()) / (image.max() - image.min())
+            label = np.asarray(nibabel.load(truth).dataobj).T if truth.exists() else np.zeros(image.shape, np.uint8)
+            if number < 2 * held_out:
+                volumes.append(save(Path(name, f"{number}.h5"), image, label))
+            else:
+                slices += [save(Path(name, f"{number}-{z}.h5"), image[z], label[z]) for z in range(len(image))]
+        loop = Baseline("ict", Frame(1, 5, (side, side)), slices, 4)
+        for step in range(1, steps + 1):
+            loop.step()
+            if step % 200 == 0:
+                loop.validate(volumes[:held_out])
+        loop.validate(volumes[held_out:])
+
+
+if __name__ == "__main__":
+    script(Path(sys.argv[1]), *map(int, sys.argv[2:]))
