@@ -1,15 +1,18 @@
 """The user's label values, and the class indices that networks and metrics work on."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import count
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from fewseg.errors import FewsegError, unknown
+from fewseg.imaging.naming import composed
 from fewseg.settings import Settings
 
 IGNORE = 255
+_CACHED = 1 << 19  # voxels that stay in the processor's cache
 COLOUR = 1 << 24
 """In a colour mask a grey pixel has its level as value, and any other COLOUR + 0xRRGGBB."""
 
@@ -46,46 +49,56 @@ class ClassTable(Settings):
         value = self.merged.get(value, value)
         return self.values.index(value) if value in self.values else 0
 
-    def encode(self, raw: np.ndarray) -> np.ndarray:
-        """The user's values as uint8 class indices."""
+    def encode(self, raw: np.ndarray, renumbered: Mapping[int, int] | None = None) -> np.ndarray:
+        """The user's values as uint8 class indices, once those in `renumbered` are replaced."""
+        known = {value: self.index(value) for value in (*self.values, *self.merged, self.not_labelled or 0)}
+        known |= {value: self.index(other) for value, other in (renumbered or {}).items()}
         if raw.dtype == np.uint8:
-            table = bytes(self.index(value) for value in range(256))
-            # Many times faster than indexing, which widens every voxel to 64 bits.
-            data = bytearray(np.ascontiguousarray(raw).data).translate(table)
-            return np.frombuffer(data, np.uint8).reshape(raw.shape)
-        indices = np.zeros(raw.shape, np.uint8)
-        for value in values_in(raw):
-            if index := self.index(value):
-                indices[raw == value] = index
-        return indices
+            return _looked_up(raw, bytes(known.get(value, 0) for value in range(256)))
+        values, lengths = runs(np.ascontiguousarray(raw).reshape(-1))
+        distinct, places = np.unique(values, return_inverse=True)
+        indices = np.array([known.get(value, 0) for value in distinct.tolist()], np.uint8)
+        return indices[places].repeat(lengths).reshape(raw.shape)
 
     def decode(self, indices: np.ndarray) -> np.ndarray:
         """Class indices as the user's values, in the smallest type that holds them."""
         table = np.zeros(256, np.min_scalar_type(max(self.values)))
         table[: len(self)] = self.values
-        if table.dtype == indices.dtype == np.uint8:
-            data = bytearray(np.ascontiguousarray(indices).data).translate(table.tobytes())
-            return np.frombuffer(data, np.uint8).reshape(indices.shape)
-        return table[indices]
+        return _looked_up(indices, table.tobytes()) if table.dtype == indices.dtype == np.uint8 else table[indices]
+
+
+def _looked_up(array: np.ndarray, table: bytes) -> np.ndarray:
+    """Many times faster than indexing, which widens every voxel to 64 bits."""
+    return np.frombuffer(bytearray(np.ascontiguousarray(array).data).translate(table), np.uint8).reshape(array.shape)
+
+
+def runs(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the length of each run of equal voxels."""
+    ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), len(flat) - 1)[: len(flat)]
+    return flat[ends], np.diff(ends, prepend=-1)
 
 
 def values_in(labels: np.ndarray) -> list[int]:
     """The distinct values. Label maps are long runs, so only the voxels at which a run starts are sorted."""
     flat = labels.ravel("K")
-    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[:1])).tolist()
+    parts = (flat[start : start + _CACHED + 1] for start in range(0, len(flat), _CACHED))
+    starts = np.concatenate([flat[:1], *(part[1:].compress(part[1:] != part[:-1]) for part in parts)])
+    return (np.flatnonzero(np.bincount(starts)) if starts.dtype == np.uint8 else np.unique(starts)).tolist()
 
 
 def segment_key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(composed(name).split()).casefold()
 
 
-def number_segments(files: Iterable[Mapping[int, str]]) -> dict[str, int]:
-    """One value for each segment name: the files' own if they agree, else in alphabetical order."""
-    pairs = {(segment_key(name), value) for names in files for value, name in names.items()}
-    numbers = dict(sorted(pairs))
-    if len(pairs) == len(numbers) == len(set(numbers.values())):
+def number_segments(files: Iterable[Mapping[int, str]], names: Mapping[int, str]) -> dict[str, int]:
+    """One value for each segment name: that of `names`, else the files' own if they agree, else the next free one."""
+    pairs = {(segment_key(name), value) for segments in files for value, name in segments.items()}
+    numbers, stated = dict(sorted(pairs)), {segment_key(name): value for value, name in names.items()}
+    stated = {name: value for name, value in stated.items() if name in numbers}
+    if len(pairs) == len(numbers) == len(set(numbers.values())) and stated.items() <= numbers.items():
         return numbers
-    return {name: value for value, name in enumerate(numbers, 1)}
+    free = (value for value in count(1) if value not in (names if stated else ()))
+    return {name: stated[name] if name in stated else next(free) for name in numbers}
 
 
 def build_table(

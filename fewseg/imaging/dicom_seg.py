@@ -10,7 +10,7 @@ from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.formats import family
 from fewseg.imaging.pictures import palette
-from fewseg.imaging.reading import Input, dicom_files
+from fewseg.imaging.sources import Input, dicom_files
 from fewseg.imaging.writing import new_file
 
 # DICOM requires these but lets them be empty, and anonymisers often remove them.
@@ -18,10 +18,6 @@ _MAY_BE_EMPTY = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "ReferringPhysicianName"),
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "SliceThickness"),
 )
-
-
-def seg_path(like: Input, folder: Path | str) -> Path:
-    return Path(folder) / f"{like.name}.seg.dcm"
 
 
 def _complete(slices: list[Any]) -> None:
@@ -44,6 +40,8 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
     import highdicom
     from pydicom.sr.codedict import codes
 
+    from fewseg.imaging.formats.seg import VALUE_NOTE
+
     if not (files := dicom_files(like.source)):
         raise FewsegError(f"{like.source} is not DICOM, so no DICOM SEG can refer to it. Ask for a plain label map.")
     slices = family(".dcm").sorted_series(files)
@@ -61,6 +59,8 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
         )
         for index, colour in enumerate(palette(len(classes))[1:].tolist(), 1)
     ]
+    for segment, value in zip(segments, classes.values[1:], strict=True):
+        segment.SegmentDescription = f"{VALUE_NOTE}{value}"
     try:
         segmentation = highdicom.seg.Segmentation(
             source_images=slices,
@@ -81,6 +81,6 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise FewsegError(f"Cannot make a DICOM SEG for {like.source}: {error}. Ask for a plain label map.") from None
-    with new_file(path := seg_path(like, folder)) as draft:
+    with new_file(path := Path(folder) / f"{like.name}.seg.dcm") as draft:
         segmentation.save_as(draft)
     return path

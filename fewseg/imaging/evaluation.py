@@ -1,88 +1,63 @@
 """Scoring label maps on disk against the truth."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rich.table import Table
 
-from fewseg.console import say, table, warn
+from fewseg.console import table
 from fewseg.errors import FewsegError
-from fewseg.imaging.classes import IGNORE, Choice
-from fewseg.imaging.dataset import DataSettings, class_table, open_dataset
-from fewseg.imaging.formats import stem_of
-from fewseg.imaging.geometry import Grid
-from fewseg.imaging.inspection import Facts, in_parallel
-from fewseg.imaging.labels import LabelMap, class_indices, read_label
-from fewseg.imaging.layouts import by_name, find_layout
+from fewseg.imaging.census import class_table, palette_clash
+from fewseg.imaging.classes import IGNORE, Choice, ClassTable, number_segments, segment_key
+from fewseg.imaging.formats import MAX_VOXELS
+from fewseg.imaging.geometry import covering
+from fewseg.imaging.inspection import Facts, contents, in_parallel
+from fewseg.imaging.labels import LabelMap, class_indices, read_label, renumbering
 from fewseg.imaging.metrics import METRICS, CaseScore, score_case, summarise
-from fewseg.imaging.naming import counted, pair, patient_of, some
-from fewseg.imaging.reading import Input, Source, list_scans, natural, with_spacings
+from fewseg.imaging.naming import counted
+from fewseg.imaging.settings import DataSettings
+from fewseg.imaging.sources import Source, dicom_files
+from fewseg.imaging.truths import Truth, Truths, find_truths, label_maps, match
 from fewseg.settings import validated
 
-_MAPS = ("_probabilities", "_uncertainty")
+_KEPT_BYTES = 500e6  # label maps beyond this are read twice
 
 
-@dataclass(frozen=True)
-class _Truth:
-    source: Source
-    patient: str
-    grid: Grid | None = None
-    split: str = ""
+def _read_pair(source: Source, truth: Truth) -> tuple[LabelMap, LabelMap]:
+    """A prediction and its truth on one grid. Either may be cropped to its contents."""
+    found, true = read_label(source, drawn=False), read_label(truth.source, truth.grid)
+    if true.covers != "all" and true.grid.oriented and found.grid.oriented:
+        # The prediction's slices are the finer guide if the truth does not say how far apart its own are.
+        guide, other = (found.grid, true.grid) if true.covers == "slices" else (true.grid, found.grid)
+        grid = found.grid if found.covers == "all" else covering(guide, other)
+        true = true.onto(grid if math.prod(grid.shape) <= MAX_VOXELS else guide, truth.source)
+    return found.onto(true.grid, source), true
 
 
-@dataclass
-class _Truths:
-    cases: dict[str, _Truth]
-    names: dict[int, str] = field(default_factory=dict)
-    not_labelled: int | None = None
-    segments: dict[str, int] = field(default_factory=dict)
+def _classes(found: Sequence[Facts], true: Sequence[Facts], truths: Truths, settings: DataSettings) -> ClassTable:
+    """The truth numbers the classes. A predicted segment whose name it lacks keeps its value, unless others moved."""
+    known = {segment_key(name): value for value, name in truths.names.items()}
+    known |= truths.segments or number_segments((dict(facts["segments"]) for facts in true), truths.names)
+    taken = {*known.values(), *(value for facts in true for value in facts["values"])}
+    numbers, free = dict(known), (value for value in count(1) if value not in taken)
+    for segments in (dict(facts["segments"]) for facts in found):
+        if renumbering(segments, known):
+            numbers |= {name: next(free) for name in map(segment_key, segments.values()) if name not in numbers}
+    return class_table([*found, *true], numbers, truths.names, settings, [])
 
 
-def _label_maps(path: Path) -> dict[str, Source]:
-    if not path.exists():
-        raise FewsegError(f"{path} does not exist. Give two label maps, or two folders of them.")
-    scans = list_scans(path) if path.is_dir() else [Input(stem_of(path), Source((path,)))]
-    problems: list[str] = []
-    # Probabilities and uncertainty may lie beside the label maps that `predict` wrote.
-    maps = [item for item in scans if path.is_file() or not item.name.endswith(_MAPS)]
-    sources = by_name(with_spacings(maps), problems)
-    if problems or not sources:
-        raise FewsegError("\n".join(problems) or f"{path} holds no label maps. Check the path.")
-    return sources
-
-
-def _truths(path: Path, settings: DataSettings) -> _Truths:
-    if not (path.exists() and (listing := find_layout(path))):
-        return _Truths({name: _Truth(source, patient_of(name)) for name, source in _label_maps(path).items()})
-    dataset = open_dataset(path, settings)
-    parts = {"validation": dataset.validation, "labelled": dataset.labelled, "test": dataset.test}
-    cases = {c.name: _Truth(c.label, c.patient, c.grid, part) for part in parts for c in parts[part] if c.label}
-    kept = {case.name for case in dataset.unlabelled} | cases.keys()
-    if listing.problems or any(entry.label and entry.name not in kept for entry in listing.cases):
-        dataset.require_sound()  # a case was lost to a missing or unreadable file
-    return _Truths(cases, listing.names, listing.not_labelled, dataset.classes.segments)
-
-
-def _match(predicted: Mapping[str, Source], truths: Mapping[str, _Truth], partial: bool) -> dict[str, str]:
-    """The prediction for each case. A data set may be scored on its held-out splits alone, each of them whole."""
-    pairs = pair(truths, predicted)
-    if not pairs:
-        raise FewsegError(f"No prediction ({some(predicted, 3)}) is named like a true label map ({some(truths, 3)}).")
-    splits = {truths[name].split for name in pairs}
-    absent = [name for name in truths if name not in pairs]
-    missing = [name for name in absent if splits & {"labelled", truths[name].split}]
-    if missing and not partial:
+def _require_names(source: Source, own: Facts, other: Facts, truths: Truths) -> None:
+    """The masks of a folder have names and no values, so something must tie the names to the other side's values."""
+    names = {segment_key(name) for _, name in own["segments"]}
+    known = {*truths.segments, *map(segment_key, [*truths.names.values(), *dict(other["segments"]).values()])}
+    if len(names) > 1 and not names & known and source.paths[0].is_dir() and not dicom_files(source):
         raise FewsegError(
-            f"There is no prediction for {counted(len(missing), 'case')}: {some(missing)}. "
-            "Predict them, or score only the others with --partial."
+            f"{source} has a file for each class, and nothing says which label value each is. Give the data set as "
+            'the truth, with a dataset.json such as {"labels": {"liver": 1}}.'
         )
-    if extra := sorted(set(predicted) - set(pairs.values()), key=natural):
-        warn(f"Not scored, having no truth: {some(extra)}.")
-    if absent:
-        say(f"Scoring {len(pairs)} of {len(truths)} labelled cases; there is no prediction for {some(absent, 3)}.")
-    return dict(sorted(pairs.items(), key=lambda item: natural(item[0])))
 
 
 def evaluate(
@@ -102,44 +77,42 @@ def evaluate(
     """
     predictions, truth = Path(predictions).expanduser(), Path(truth).expanduser()
     settings = validated(DataSettings, {"classes": classes, "not_labelled": not_labelled, "sparse": sparse})
-    predicted, truths = _label_maps(predictions), _truths(truth, settings)
+    predicted = label_maps(predictions)
+    truths = find_truths(truth, settings, predicted)
     if not_labelled is None:
         settings = settings.model_copy(update={"not_labelled": truths.not_labelled})
     if predictions.is_file() and truth.is_file() and len(truths.cases) == 1:
-        pairs = dict(zip(truths.cases, predicted, strict=True))
+        pairs = dict(zip(truths.cases, predicted.values(), strict=True))
     else:
-        pairs = _match(predicted, truths.cases, partial or predictions.is_file())
+        pairs = match(predicted, truths.cases, partial or predictions.is_file())
     kept: dict[str, tuple[LabelMap, LabelMap]] = {}
 
-    def read(name: str) -> tuple[LabelMap, LabelMap]:
-        case, source = truths.cases[name], predicted[pairs[name]]
-        true = read_label(case.source, case.grid)
-        found = read_label(source, drawn=False)
-        if true.segments and true.array.size < found.array.size:  # Slicer may crop a segmentation to its contents
-            return found, read_label(case.source, found.grid)
-        return found.onto(true.grid, source), true
-
-    def look(name: str) -> list[Facts]:
-        found, true = maps = read(name)
-        if len(pairs) == 1:
+    def look(name: str) -> tuple[Facts, Facts]:
+        found, true = maps = _read_pair(pairs[name], truths.cases[name])
+        if len(pairs) == 1 or (found.array.nbytes + true.array.nbytes) * (len(kept) + 1) < _KEPT_BYTES:
             kept[name] = maps
-        return [{"values": true.values, "segments": true.segments.items()}, {"values": found.values, "segments": []}]
+        ours, theirs = contents(found), contents(true)
+        _require_names(pairs[name], ours, theirs, truths)
+        _require_names(truths.cases[name].source, theirs, ours, truths)
+        return ours, theirs
 
     # The classes must be known before any case is scored, and a folder of volumes does not fit in memory.
-    looked = [facts for both in in_parallel(look, list(pairs), "Reading") for facts in both]
-    numbered: Facts = {"values": [], "segments": [(value, name) for name, value in truths.segments.items()]}
-    table, _ = class_table([numbered, *looked], truths.names, settings, [])
-    plain = table.model_copy(update={"sparse": False})
+    ours, theirs = zip(*in_parallel(look, list(pairs), "Reading"), strict=True)
+    if clash := palette_clash(dict(zip(pairs, theirs, strict=True))):
+        raise FewsegError(clash)
+    as_true = _classes(ours, theirs, truths, settings)
+    as_predicted = as_true.model_copy(update={"sparse": False})
 
     def score(name: str) -> tuple[str, str, CaseScore]:
-        found, true = kept.get(name) or read(name)
-        indices = class_indices(found, plain)
-        if table.not_labelled in found.values:
+        found, true = kept.pop(name) if name in kept else _read_pair(pairs[name], truths.cases[name])
+        indices = class_indices(found, as_predicted)
+        if as_true.not_labelled in found.values:
             indices[indices == IGNORE] = 0
         spacing = None if voxels else true.grid.spacing
-        return name, truths.cases[name].patient, score_case(indices, class_indices(true, table), spacing, len(table))
+        result = score_case(indices, class_indices(true, as_true), spacing, len(as_true))
+        return name, truths.cases[name].patient, result
 
-    scores = summarise(in_parallel(score, list(pairs), "Scoring"), table)
+    scores = summarise(in_parallel(score, list(pairs), "Scoring"), as_true)
     return scores | {"unscored": [name for name in truths.cases if name not in pairs]}
 
 

@@ -1,6 +1,8 @@
 """Where voxels lie in the patient, and bringing arrays from one storage order to another."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import permutations, product
 from typing import Any
 
@@ -12,6 +14,8 @@ _TOWARDS = np.eye(3)[::-1]
 _TIE_BREAK = np.sqrt([[2, 19, 53], [29, 3, 71], [97, 41, 11]]) * 1e-3
 _TOLERANCE = 0.2  # voxels, anywhere in the volume
 
+Order = tuple[tuple[int, ...], tuple[bool, ...]]
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -20,6 +24,8 @@ class Grid:
     shape: tuple[int, ...]
     affine: np.ndarray | None = None
     oriented: bool = True
+    other: np.ndarray | None = None
+    """The affine that some programs take instead, such as a NIfTI's qform; labels drawn in them come back with it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
@@ -34,6 +40,16 @@ class Grid:
         if spacing is None:
             return cls(shape)
         return cls(shape, np.diag([*spacing, 1.0])[[2, 1, 0, 3]], oriented=False)
+
+    def part(self, start: Any, shape: tuple[int, ...]) -> "Grid":
+        """The box of `shape` voxels from the index `start`, which may lie outside."""
+        return Grid(shape, np.column_stack([self.matrix[:, :3], self.matrix @ [*start, 1]]), self.oriented)
+
+    def or_else(self, affine: Any) -> "Grid":
+        """With `affine` as the `other` one, if it is one and differs."""
+        if affine is None or not np.isfinite(affine).all() or _coincide(self.shape, np.asarray(affine), self.matrix):
+            return self
+        return replace(self, other=np.array(affine, float))
 
     @property
     def spacing(self) -> tuple[float, ...] | None:
@@ -62,7 +78,13 @@ class Grid:
         if self.spacing:
             text += f" of {times(self.spacing)} mm"
         if self.oriented:
-            text += f" from ({', '.join(f'{mm:.1f}' for mm in self.matrix[:3, 3])})"
+            steps = self.matrix[:3, 2::-1].T
+            axes = "".join(
+                ("RL", "AP", "IS")[axis][int(step[axis] > 0)] for step in steps for axis in [abs(step).argmax()]
+            )
+            tilt = np.degrees(np.arccos((abs(steps).max(axis=1) / np.linalg.norm(steps, axis=1)).min().clip(0, 1)))
+            text += f" from ({', '.join(f'{mm:.1f}' for mm in self.matrix[:3, 3])}) towards {axes}"
+            text += f", tilted by {tilt:.1f} degrees" if tilt >= 0.05 else ""
         return text
 
 
@@ -77,28 +99,43 @@ class Scan:
     """A hash of the DICOM patient id."""
     repaired: int = 0
     """How many NaN or infinite voxels were replaced."""
+    turned: bool = False
+    """Whether viewers show the picture turned or mirrored, as an EXIF tag asks, at the same width and height."""
 
 
 def times(sizes: Any) -> str:
     return " x ".join(f"{size:.4g}" if isinstance(size, float) else str(size) for size in sizes)
 
 
-def _nearest_order(grid: Grid) -> tuple[tuple[int, ...], list[bool]]:
+def _best_order(cosines: np.ndarray, firsts: Any = (0, 1, 2)) -> Order:
+    """For each row, a column of its own that runs most nearly along it, and whether that runs backwards."""
+    rows = cosines.tolist()
+    orders = (order for order in permutations(range(3)) if order[0] in firsts)
+    order = max(orders, key=lambda order: sum(abs(row[axis]) for row, axis in zip(rows, order, strict=True)))
+    return order, tuple(row[axis] < 0 for row, axis in zip(rows, order, strict=True))
+
+
+@lru_cache(256)
+def _upright_order(steps: bytes, firsts: tuple[int, ...]) -> Order:
+    matrix = np.frombuffer(steps).reshape(3, 3)
+    return _best_order((_TOWARDS + _TIE_BREAK) @ (matrix / np.linalg.norm(matrix, axis=0)), firsts)
+
+
+def _nearest_order(grid: Grid) -> Order:
     """For each canonical axis, the stored axis that becomes it and whether that is reversed."""
     if not grid.oriented:
-        return (0, 1, 2), [False] * 3
-    cosines = (_TOWARDS + _TIE_BREAK) @ (grid.matrix[:3, :3] / grid.spacing)
-    orders = [order for order in permutations(range(3)) if 1 not in grid.shape or grid.shape[order[0]] == 1]
-    order = max(orders, key=lambda order: np.abs(cosines[range(3), order]).sum())
-    return order, (cosines[range(3), order] < 0).tolist()
+        return (0, 1, 2), (False, False, False)
+    flat = tuple(axis for axis, size in enumerate(grid.shape) if size == 1)
+    return _upright_order(grid.matrix[:3, :3].tobytes(), flat or (0, 1, 2))
 
 
 def _flipped(array: np.ndarray, flips: Any) -> np.ndarray:
-    return np.flip(array, tuple(axis - 3 for axis in range(3) if flips[axis]))
+    return array[*(slice(None, None, -1 if flip else 1) for flip in [False] * (array.ndim - 3) + list(flips))]
 
 
 def _permuted(array: np.ndarray, order: Any) -> np.ndarray:
-    return np.moveaxis(array, [int(axis) - 3 for axis in order], [-3, -2, -1])
+    lead = array.ndim - 3
+    return array.transpose(*range(lead), *(lead + int(axis) for axis in order))
 
 
 def reordered(array: np.ndarray, grid: Grid, order: Any, flips: Any) -> tuple[np.ndarray, Grid]:
@@ -121,25 +158,64 @@ def restore(array: np.ndarray, grid: Grid) -> np.ndarray:
     return _permuted(_flipped(array, flips), np.argsort(order))
 
 
-def aligned(array: np.ndarray, grid: Grid, target: Grid, *, cropped: bool = False) -> np.ndarray | None:
-    """`array` in the storage order of `target`, or None if the two do not share their voxels.
+def _coincide(shape: tuple[int, ...], ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether two affines put every voxel in one place."""
+    furthest = np.abs(ours - theirs)[:3] @ [*(size - 1 for size in shape), 1]
+    return bool(furthest.max() <= _TOLERANCE / 2 * np.abs(theirs[:3, :3]).max(axis=0).min())
 
-    With `cropped` it may cover only a box inside the target, and is zero around that.
-    """
-    if not (grid.oriented and target.oriented):
-        return array if grid.shape == target.shape else None
+
+def share_a_header(grid: Grid, target: Grid) -> bool:
+    """Whether the two are one grid, voxel for voxel, by the `other` affine of either."""
+    ours, theirs = ([affine for affine in (one.affine, one.other) if affine is not None] for one in (grid, target))
+    return grid.shape == target.shape and any(_coincide(grid.shape, *both) for both in product(ours, theirs))
+
+
+def _placed(array: np.ndarray, grid: Grid, target: Grid) -> tuple[np.ndarray, np.ndarray] | None:
+    """`array` in the target's order and the index there of its first voxel, if its voxels are among the target's."""
     inverse = np.linalg.inv(target.matrix)
     steps = (inverse @ grid.matrix)[:3, :3]
-    cosines = steps / np.linalg.norm(steps, axis=0)
-    order = max(permutations(range(3)), key=lambda order: np.abs(cosines[range(3), order]).sum())
-    array, grid = reordered(array, grid, order, steps[range(3), order] < 0)
+    array, grid = reordered(array, grid, *_best_order(steps / np.linalg.norm(steps, axis=0)))
     corners = np.array([*product(*((0, size - 1) for size in grid.shape), [1])]).T
     shifts = (inverse @ grid.matrix @ corners - corners)[:3]
     start = np.rint(shifts[:, 0]).astype(int)
-    stop = start + grid.shape
-    if np.abs(shifts - start[:, None]).max() > _TOLERANCE or (start < 0).any() or (stop > target.shape).any():
-        return None
-    if grid.shape == target.shape:
+    return None if np.abs(shifts - start[:, None]).max() > _TOLERANCE else (array, start)
+
+
+def pasted(pieces: Iterable[tuple[np.ndarray, Grid]], target: Grid, dtype: Any) -> np.ndarray | None:
+    """Boxes of labels on `target`, with zeros between them; None if any label lies off its voxels."""
+    whole = np.zeros(target.shape, dtype)
+    for array, grid in pieces:
+        if not (count := np.count_nonzero(array)):  # 3D Slicer gives an empty segmentation any geometry
+            continue
+        if not (placed := _placed(array, grid, target)):
+            return None
+        array, start = placed
+        low, high = np.clip([start, start + array.shape], 0, target.shape)
+        inside = array[*map(slice, (low - start).clip(0), (high - start).clip(0))]
+        if inside.size < array.size and np.count_nonzero(inside) < count:
+            return None
+        whole[*map(slice, low, high)] = inside
+    return whole
+
+
+def aligned(array: np.ndarray, grid: Grid, target: Grid, *, cropped: bool = False) -> np.ndarray | None:
+    """`array` in the storage order of `target`, or None if the two do not share their voxels.
+
+    With `cropped`, (z, y, x) labels may cover only a box of the target, and reach past it where they are zero.
+    """
+    if not (grid.oriented and target.oriented):
+        return array if grid.shape == target.shape else None
+    if grid.shape == target.shape and _coincide(grid.shape, grid.matrix, target.matrix):
         return array
-    padding = [(0, 0)] * (array.ndim - 3) + list(zip(start, target.shape - stop, strict=True))
-    return np.pad(array, padding) if cropped else None
+    placed = _placed(array, grid, target)
+    if placed and placed[0].shape[-3:] == target.shape and not placed[1].any():
+        return placed[0]
+    return pasted([(array, grid)], target, array.dtype) if cropped else None
+
+
+def covering(grid: Grid, other: Grid) -> Grid:
+    """`grid`, grown by whole voxels until it holds `other`."""
+    corners = np.array([*product(*((0, size - 1) for size in other.shape), [1])]).T
+    reached = np.rint(np.linalg.inv(grid.matrix) @ other.matrix @ corners)[:3]
+    low, high = reached.min(axis=1).clip(max=0), np.maximum(reached.max(axis=1) + 1, grid.shape)
+    return grid.part(low, tuple(high - low))

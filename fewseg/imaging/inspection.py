@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,16 +12,19 @@ import numpy as np
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, cache_path
-from fewseg.imaging.formats import family, suffix_of
+from fewseg.files import cache_path
+from fewseg.imaging.formats import family
 from fewseg.imaging.geometry import Grid, canonical
-from fewseg.imaging.labels import read_label
-from fewseg.imaging.reading import Source, entries, read_scan
+from fewseg.imaging.labels import LabelMap, read_label
+from fewseg.imaging.reading import read_scan
+from fewseg.imaging.remembering import recall, remember
+from fewseg.imaging.sources import Source, is_hdf5, stamp_of
 
 T = TypeVar("T")
 R = TypeVar("R")
 Facts = dict[str, Any]
-FORMAT = 1
+FORMAT = 2
+_CACHED = 1 << 17  # voxels that stay in the processor's cache
 _THREADS = 4  # each holds a whole scan
 
 
@@ -38,47 +40,53 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T], description: str) ->
         pool.shutdown(cancel_futures=True)
 
 
-def _voxel_digest(array: np.ndarray, grid: Grid, dtype: Any) -> str:
+def voxel_digest(array: np.ndarray, grid: Grid, dtype: Any = np.float32) -> str:
     """The same for the same voxels in any format, type or storage order."""
     view = canonical(array, grid)[0]
     digest = hashlib.sha256(str(view.shape).encode())
-    for index in np.ndindex(view.shape[:-2]):
-        digest.update(np.ascontiguousarray(view[index], dtype).data)
+    depth = max(1, _CACHED // (view.shape[-2] * view.shape[-1]))
+    for volume in view if view.ndim == 4 else [view]:
+        for start in range(0, len(volume), depth):
+            digest.update(np.ascontiguousarray(volume[start : start + depth], dtype).data)
     return digest.hexdigest()[:32]
+
+
+def label_digest(label: LabelMap) -> str:
+    return digest_of(voxel_digest(label.array, label.grid, label.array.dtype), sorted(label.segments.items()))
 
 
 def image_facts(source: Source) -> Facts:
     scan = read_scan(source)
-    first = source.paths[0]
     return {
         "grid": scan.grid.as_dict(),
+        "other": None if scan.grid.other is None else scan.grid.other.tolist(),
         "channels": len(scan.array),
         "modality": scan.modality,
         "patient": scan.patient,
         "repaired": scan.repaired,
+        "turned": scan.turned,
         "low": float(scan.array.min()),
         "high": float(scan.array.max()),
-        "voxels": _voxel_digest(scan.array, scan.grid, np.float32),
-        "holds_label": suffix_of(first) in (".h5", ".hdf5") and family(".h5").has_label(first),
+        "voxels": voxel_digest(scan.array, scan.grid),
+        "holds_label": is_hdf5(source.paths[0]) and family(".h5").has_label(source.paths[0]),
     }
+
+
+def contents(label: LabelMap) -> Facts:
+    return {"values": label.values, "segments": sorted(label.segments.items()), "palette": [*label.palette.items()]}
 
 
 def label_facts(source: Source, grid: Grid) -> Facts:
     label = read_label(source, grid)
-    segments = sorted(label.segments.items())
-    digest = digest_of(_voxel_digest(label.array, grid, label.array.dtype), segments)
-    return {"values": label.values, "segments": segments, "digest": digest}
+    return contents(label) | {"digest": label_digest(label)}
 
 
-def _stamp(source: Source) -> list[object]:
-    """Changes when any file of the source does; the change time also catches an edit that kept the old date."""
-    files: list[Path] = []
-    for path in source.paths:
-        if suffix_of(path) in (".mhd", ".nhdr"):  # the voxels lie in a file beside the header
-            files += [other for other in entries(path.parent) if other.name.startswith(f"{path.stem}.")]
-        else:
-            files += entries(path) if path.is_dir() else [path]
-    return [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files)]
+def _look(job: tuple[Source, Grid | None]) -> Facts:
+    source, grid = job
+    try:
+        return label_facts(source, grid) if grid else image_facts(source)
+    except FewsegError as error:
+        return {"problem": str(error)}
 
 
 class Inspector:
@@ -86,32 +94,22 @@ class Inspector:
 
     def __init__(self, root: Path) -> None:
         self._file = cache_path("inspections", ".json", FORMAT, root)
-        self._known: dict[str, tuple[str, Facts]] = {}
-        with suppress(OSError, ValueError):
-            self._known = json.loads(self._file.read_bytes())
+        self._known: dict[str, Facts] = recall(self._file) or {}
 
     def inspect(self, jobs: Sequence[tuple[Source, Grid | None]], description: str) -> list[Facts]:
         """Facts on each image (no grid) or label (its image's grid); a bad file gives {"problem": message}."""
-        keys = [digest_of(list(map(str, source.paths)), grid is None) for source, grid in jobs]
-        stamps = [""] * len(jobs)
-        results: dict[int, Facts] = {}
+        keys = [str([grid is None, *map(str, source.paths)]) for source, grid in jobs]
+        results, stale = [], {}
         for index, (source, grid) in enumerate(jobs):
-            with suppress(OSError):
-                stamps[index] = digest_of(_stamp(source), repr(source), grid and grid.as_dict())
-            stamp, facts = self._known.get(keys[index], (None, {}))
-            if stamp == stamps[index]:
-                results[index] = facts
-
-        def look(index: int) -> None:
-            source, grid = jobs[index]
-            try:
-                results[index] = label_facts(source, grid) if grid else image_facts(source)
-                self._known[keys[index]] = stamps[index], results[index]
-            except FewsegError as error:
-                results[index] = {"problem": str(error)}
-
-        if stale := [index for index in range(len(jobs)) if index not in results]:
-            in_parallel(look, stale, description)
-            with atomic(self._file) as draft:
-                draft.write_text(json.dumps(self._known))
-        return [results[index] for index in range(len(jobs))]
+            asked = [source.parts, source.channels, source.spacing, source.modality]
+            asked += [grid.shape, grid.oriented, grid.matrix.tolist(), str(grid.other)] if grid else []
+            basis = {"stamp": stamp_of(source), "asked": str(asked)}
+            results.append(self._known.get(keys[index], {}))
+            if not basis.items() <= results[index].items():
+                stale[index] = basis
+        for index, facts in zip(stale, in_parallel(_look, [jobs[index] for index in stale], description), strict=True):
+            results[index] = facts | stale[index]
+        if sound := {keys[index]: results[index] for index in stale if "problem" not in results[index]}:
+            self._known |= sound
+            remember(self._file, self._known)
+        return results

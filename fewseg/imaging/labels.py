@@ -1,14 +1,17 @@
 """Reading label maps: whole numbers, on the grid of their image, as class indices."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import IGNORE, ClassTable, segment_key, values_in
-from fewseg.imaging.geometry import Grid, aligned, canonical, restore
+from fewseg.imaging.formats import Cover
+from fewseg.imaging.geometry import Grid, aligned, canonical, pasted, restore, share_a_header
 from fewseg.imaging.naming import some
-from fewseg.imaging.reading import Readable, as_source, read_stored
+from fewseg.imaging.reading import read_stored
+from fewseg.imaging.sources import Readable, as_source
 
 _THRESHOLD = "Threshold it, or export it again with nearest-neighbour interpolation and no lossy compression."
 
@@ -21,14 +24,40 @@ class LabelMap:
     grid: Grid
     values: list[int]
     segments: dict[int, str]
+    palette: dict[int, int]
+    covers: Cover
 
     def onto(self, grid: Grid, source: object) -> "LabelMap":
-        if (array := aligned(self.array, self.grid, grid, cropped=bool(self.segments))) is None:
+        if self.covers == "slices" and grid.oriented:
+            shape = 1, *self.grid.shape[1:]
+            slices = ((plane[None], self.grid.part((z, 0, 0), shape)) for z, plane in enumerate(self.array))
+            array = pasted(slices, grid, self.array.dtype)
+        else:
+            array = aligned(self.array, self.grid, grid, cropped=self.covers != "all")
+        if array is not self.array and share_a_header(self.grid, grid):
+            if array is not None and not np.array_equal(array, self.array):
+                raise FewsegError(
+                    f"{source} fits its image in two ways, as the qform and the sform of one of them disagree. "
+                    "Set both to the one that is right, such as with nibabel's set_qform and set_sform."
+                )
+            array = self.array
+        if array is None:
+            bare = self.grid.oriented and np.array_equal(np.abs(self.grid.matrix), Grid(grid.shape).matrix)
+            cause = "Its header has the geometry of a bare array." if bare else "Check that it is the right file."
             raise FewsegError(
                 f"The grids disagree: {source} has {self.grid}, but belongs on {grid}. "
-                "Check that it is the right file, and export it with the geometry of its image."
+                f"{cause} Export it with the geometry of its image."
             )
-        return replace(self, array=array, grid=grid)
+        return replace(self, array=array, grid=grid, covers="all")
+
+
+def _whole_numbers(values: Sequence[float], source: object) -> list[int]:
+    """A NIfTI that scales bytes back to floats misses each class by a little, and always by the same."""
+    usable = all(abs(value) < 2**31 for value in values)
+    slack = 0.05 if usable and 0 in values and len(set(map(round, values))) == len(values) else 1e-3
+    if odd := [value for value in values if not (abs(value) < 2**31 and abs(value - round(value)) < slack)]:
+        raise FewsegError(f"{source} holds labels that are not whole numbers, such as {odd[0]:.4g}. {_THRESHOLD}")
+    return sorted(set(map(round, values)))
 
 
 def _is_blurred(array: np.ndarray, values: list[int]) -> bool:
@@ -54,21 +83,18 @@ def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True
     array, grid = stored.array[0], stored.grid
     values = values_in(array)
     if array.dtype.kind == "f":
-        if odd := [value for value in values if not (abs(value) < 2**31 and abs(value - round(value)) < 1e-3)]:
-            raise FewsegError(f"{source} holds labels that are not whole numbers, such as {odd[0]:.4g}. {_THRESHOLD}")
-        values = sorted({round(value) for value in values})
-        array = np.rint(array, out=array)
+        values, array = _whole_numbers(values, source), np.rint(array, out=array)
     array = array.astype(np.min_scalar_type(values[-1]) if values[0] >= 0 else np.int64, copy=False)
     if drawn and not stored.segments and _is_blurred(array, values):
         raise FewsegError(
             f"{source} looks anti-aliased: it holds {len(values)} values ({some(map(str, values))}), "
             f"and those between the classes occur only along edges. {_THRESHOLD}"
         )
-    label = LabelMap(array, grid, values, stored.segments)
+    label = LabelMap(array, grid, values, stored.segments, stored.palette, stored.covers)
     return label if onto is None else label.onto(onto, source)
 
 
-def renumbering(segments: dict[int, str], numbers: dict[str, int]) -> dict[int, int]:
+def renumbering(segments: Mapping[int, str], numbers: Mapping[str, int]) -> dict[int, int]:
     """The values of one file that must change for its named segments to have the data set's `numbers`."""
     wanted = {value: numbers.get(segment_key(name), value) for value, name in segments.items()}
     return {value: number for value, number in wanted.items() if number != value}
@@ -90,10 +116,7 @@ def _ignore_blank_slices(indices: np.ndarray, grid: Grid) -> np.ndarray:
 
 
 def class_indices(label: LabelMap, classes: ClassTable) -> np.ndarray:
-    array = label.array
-    if changes := renumbering(label.segments, classes.segments):
-        array = np.array([changes.get(value, value) for value in range(label.values[-1] + 1)], np.uint16)[array]
-    indices = classes.encode(array)
+    indices = classes.encode(label.array, renumbering(label.segments, classes.segments))
     if classes.sparse:  # judged before picking classes: a slice with any class drawn on it has been looked at
-        indices[_ignore_blank_slices((array != 0).astype(np.uint8), label.grid) == IGNORE] = IGNORE
+        indices[_ignore_blank_slices((label.array != 0).astype(np.uint8), label.grid) == IGNORE] = IGNORE
     return indices

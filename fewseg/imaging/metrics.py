@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fewseg.imaging.classes import IGNORE, ClassTable
+from fewseg.imaging.classes import IGNORE, ClassTable, runs
+from fewseg.imaging.distances import distances, padded, surfaces
 
 METRICS = ("dice", "hd95", "asd", "iou", "recall", "accuracy")
 _COUNTS = ("missed", "spurious")
-# One tree query costs about as much as this many voxels of a distance transform.
-_VOXELS_PER_QUERY = 20
+_SLAB = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -32,46 +32,17 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     return tuple(box)
 
 
-def _border(mask: np.ndarray) -> np.ndarray:
-    """The voxels of `mask` that share a face with the outside."""
-    inner = mask.copy()
-    for axis in range(mask.ndim):
-        inside, whole = np.moveaxis(inner, axis, 0), np.moveaxis(mask, axis, 0)
-        inside[1:] &= whole[:-1]
-        inside[:-1] &= whole[1:]
-        inside[[0, -1]] = False
-    return mask ^ inner
+def _sizes(labels: np.ndarray) -> np.ndarray:
+    """How many voxels each class has."""
+    flat = labels.reshape(-1)
+    parts = (flat[start : start + _SLAB] for start in range(0, len(flat), _SLAB))
+    return sum((np.bincount(*runs(part), 256) for part in parts), np.zeros(256)).astype(int)
 
 
-def _distances(start: np.ndarray, goal: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """From each voxel of `start` to the nearest one of `goal`."""
-    from scipy import ndimage, spatial
-
-    def points(flat: np.ndarray) -> np.ndarray:
-        return np.column_stack(np.unravel_index(flat, start.shape)) * spacing
-
-    sources = np.flatnonzero(start)
-    apart = ~goal.ravel()[sources]
-    if np.count_nonzero(apart) * _VOXELS_PER_QUERY > start.size:
-        nearest = ndimage.distance_transform_edt(~goal, spacing, return_distances=False, return_indices=True)
-        return np.linalg.norm(nearest.reshape(start.ndim, -1)[:, sources].T * spacing - points(sources), axis=1)
-    distances = np.zeros(len(sources))
-    tree = spatial.cKDTree(points(np.flatnonzero(goal)), leafsize=32, balanced_tree=False)
-    distances[apart] = tree.query(points(sources[apart]))[0]
-    return distances
-
-
-def _score_class(found: np.ndarray, true: np.ndarray, spacing: np.ndarray, voxels: int, penalty: float) -> dict:
-    predicted, present, both = (int(np.count_nonzero(mask)) for mask in (found, true, found & true))
+def _score_class(predicted: int, present: int, both: int, voxels: int, hd95: float, asd: float) -> dict[str, Any]:
     counts = {"missed": int(present > 0 == predicted), "spurious": int(predicted > 0 == present)}
     if not predicted and not present:
         return dict.fromkeys(METRICS) | counts
-    hd95 = asd = penalty
-    if predicted and present:
-        ours, theirs = _border(found), _border(true)
-        outward = _distances(ours, theirs, spacing)
-        hd95 = float(np.percentile(np.append(outward, _distances(theirs, ours, spacing)), 95))
-        asd = float(outward.mean())
     return {
         "dice": 2 * both / (predicted + present),
         "hd95": hd95,
@@ -95,13 +66,19 @@ def score_case(prediction: np.ndarray, truth: np.ndarray, spacing: Sequence[floa
     if truth.max() == IGNORE:
         known = truth != IGNORE
         prediction, truth, voxels = prediction * known, truth * known, int(np.count_nonzero(known))
-    box = bounding_box(prediction | truth)
-    prediction, truth = np.ascontiguousarray(prediction[box]), np.ascontiguousarray(truth[box])
+    box, mm = bounding_box(prediction | truth), tuple(steps.tolist())
+    prediction, truth = padded(prediction[box], mm), padded(truth[box], mm)
+    sizes = [_sizes(labels).tolist() for labels in (prediction, truth, truth * (prediction == truth).view(np.uint8))]
+    ours, theirs = surfaces(prediction), surfaces(truth)
+    outward, inward = distances(ours, theirs, mm), distances(theirs, ours, mm)
     scores = []
     for index in range(1, classes):
-        found, true = prediction == index, truth == index
-        box = bounding_box(found | true)
-        scores.append(_score_class(found[box], true[box], steps, voxels, penalty))
+        predicted, present, both = (size[index] for size in sizes)
+        hd95 = asd = penalty
+        if predicted and present:
+            hd95 = float(np.percentile(np.append(outward[ours.of(index)], inward[theirs.of(index)]), 95))
+            asd = float(outward[ours.of(index)].mean())
+        scores.append(_score_class(predicted, present, both, voxels, hd95, asd))
     return CaseScore("voxels" if spacing is None else "mm", tuple(scores))
 
 

@@ -1,11 +1,15 @@
 """Case names: which label belongs to which image, which cases are one patient's, and listing them in messages."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-_ROLE = r"images?|img|data|volume|labels?|masks?|seg|segmentation|gt|pred|prediction"
-_AFFIXES = re.compile(rf"^({_ROLE})[ _.-]?(?=\d)|^({_ROLE})[ _.-]|([ _.-]({_ROLE}|\d+label))+$")
+_IMAGE = r"images?|imaging|img|data|volume"
+_LABEL = r"labels?|labelmap|lbl|masks?|segs?|segmentations?|gt|ground[ _-]?truth|annotations?"
+_ROLE = rf"{_IMAGE}|{_LABEL}|pred|prediction"
+_AFFIXES = re.compile(rf"^({_ROLE})[ _.-]?(?=\d)|^({_ROLE})[ _.-]|(([ _.-]|(?<=\d))({_ROLE})|[ _.-](\d+label|nii))+$")
+_NAMES_A_LABEL = re.compile(rf"(?<![a-z])({_LABEL})(?![a-z])", re.I)
 _PATIENT = (
     re.compile(r"(.*?(?<![a-z])(?:patient|pat|pt|p|subject|subj|sub|case)[ _-]?\d+)[ _.-]", re.I),
     re.compile(r"(sub-[a-z\d]+)_", re.I),
@@ -13,15 +17,24 @@ _PATIENT = (
 )
 
 
+def composed(text: str) -> str:
+    """One spelling of each accent: macOS stores "é" as two characters, and a keyboard types it as one."""
+    return unicodedata.normalize("NFC", text)
+
+
+def names_a_label(name: str) -> bool:
+    return bool(_NAMES_A_LABEL.search(name))
+
+
 def pair(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:
     """Match names that are equal, then those that only a word such as `_mask` tells apart, if no third is like them."""
     left, right = set(names), set(others)
     pairs = {name: name for name in left & right}
-    for drop in ("", "_0000"):
+    for drop in ("", "_0000", "_ct"):
         alike: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for side, rest in enumerate((left - set(pairs), right - set(pairs.values()))):
             for name in rest:
-                alike[_AFFIXES.sub("", name.casefold().removesuffix(drop))][side].append(name)
+                alike[_AFFIXES.sub("", composed(name).casefold().removesuffix(drop))][side].append(name)
         pairs |= {ours[0]: theirs[0] for ours, theirs in alike.values() if len(ours) == len(theirs) == 1}
     return pairs
 

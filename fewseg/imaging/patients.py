@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from fewseg.imaging.inspection import Facts
-from fewseg.imaging.layouts import Entry
-from fewseg.imaging.naming import patient_of, some
+from fewseg.imaging.layouts.listing import Entry
+from fewseg.imaging.naming import composed, patient_of, some
 
 
 def _united(patients: Sequence[str], groups: Iterable[Collection[int]]) -> list[str]:
@@ -43,6 +43,7 @@ def find_patients(
         return " and ".join(f"{split} ({name})" for split, name in splits.items()) if len(splits) > 1 else ""
 
     patients = [entry.patient or patient_of(entry.name, pattern) for entry, _ in found]
+    patients = _united(patients, _grouped(map(composed, patients)))
     hints = [(None, None) if entry.patient or pattern else (facts["patient"], entry.folder) for entry, facts in found]
     for groups in map(_grouped, zip(*hints, strict=True)):
         if len(groups) > 1:  # one id or folder for all is an anonymiser's or an archive's

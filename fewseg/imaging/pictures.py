@@ -1,6 +1,7 @@
 """Overlays of labels on scans, and contact sheets of them."""
 
 from collections.abc import Mapping, Sequence
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ Tiles = list[tuple[str, Image.Image]]
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 _SAFE = np.frombuffer(bytes.fromhex("E69F00 56B4E9 009E73 F0E442 CC79A7 D55E00 0072B2"), np.uint8).reshape(-1, 3)
 _TILE, _GAP, _LINE, _COLUMNS = 256, 10, 22, 4
+_FONT = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"
 _PAPER, _INK = (22, 24, 28), (232, 232, 232)
 
 
@@ -85,8 +87,13 @@ def save_sheet(path: Path, rows: Sequence[Row], classes: ClassTable, title: str)
     return lay_out(path, [tiles_of(row) for row in rows], classes, title)
 
 
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's, found without loading it: Pillow's own has no accents."""
+    return ImageFont.truetype(str(distribution("matplotlib").locate_file(_FONT)), size)
+
+
 def lay_out(path: Path, groups: Sequence[Tiles], classes: ClassTable, title: str) -> Path:
-    font, heading = ImageFont.load_default(13), ImageFont.load_default(17)
+    font, heading = _font(12), _font(16)
     each = max(map(len, groups), default=1)
     across = max(1, min(len(groups), _COLUMNS // each))
     width = max(across * each * (_TILE + _GAP), int(heading.getlength(title)) + _GAP) + _GAP

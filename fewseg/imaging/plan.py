@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.geometry import Grid, canonical
+from fewseg.imaging.geometry import Grid, canonical, times
 from fewseg.settings import Settings
 
 Scaling = Literal["percentile", "slice"]
@@ -141,16 +141,13 @@ class Plan(Preparation):
         return tuple(sorted({"zyx".index(axis) - 3 for axis in self.flips} & set(range(-self.dims, 0))))
 
     def describe(self) -> dict[str, str]:
-        def sides(values: tuple[float, ...]) -> str:
-            return " x ".join(f"{value:.4g}" for value in values)
-
         rule = "each slice's range" if self.scaling == "slice" else "percentiles 0.5 to 99.5"
-        spacing = f"{sides(self.spacing)} mm" if self.spacing else "unknown"
+        spacing = f"{times(self.spacing)} mm" if self.spacing else "unknown"
         return {
             "network": f"{self.dims}D",
             "spacing": "slices stretched to the patch" if self.resize else spacing,
-            "typical size": sides(self.typical),
-            "patch": sides(self.patch),
+            "typical size": times(self.typical),
+            "patch": times(self.patch),
             "patches on a structure": f"{self.foreground:.0%}",
             "intensity": ", ".join(f"CT window {w[0]:.0f} to {w[1]:.0f} HU" if w else rule for w in self.windows),
             "flips": ", ".join(self.flips) or ("none: some classes belong to one side" if self.sided else "none"),

@@ -10,11 +10,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, cache_path
-from fewseg.imaging import anatomy
+from fewseg.files import cache_path
 from fewseg.imaging.classes import IGNORE, ClassTable
 from fewseg.imaging.dataset import Case, Dataset, read_case
 from fewseg.imaging.plan import Axis, Layout, Plan, PlanSettings
+from fewseg.imaging.remembering import recall, remember
 
 # More labelled cases than this add time, and little knowledge.
 _STUDIED_CASES = 32
@@ -23,13 +23,12 @@ _STUDIED_CASES = 32
 def make_plan(dataset: Dataset, settings: PlanSettings) -> Plan:
     if not dataset.labelled:
         raise FewsegError("No training case has a label map, so there is nothing to plan from.")
-    path = cache_path("plans", ".json", dataset.fingerprint, dataset.classes, settings)
-    try:
-        return Plan.model_validate_json(path.read_bytes())
-    except (OSError, ValueError):
-        plan = _derive(dataset, settings)
-    with atomic(path) as draft:
-        draft.write_text(plan.model_dump_json())
+    modalities = [case.modality for case in dataset.labelled]  # a dataset.json may change them, and no voxel
+    path = cache_path("plans", ".json", dataset.fingerprint, dataset.classes, modalities, settings)
+    if known := recall(path):
+        return Plan.model_validate(known)
+    plan = _derive(dataset, settings)
+    remember(path, plan.model_dump(mode="json"))
     return plan
 
 
@@ -143,6 +142,8 @@ class _Study:
 
 
 def _study(case: Case, classes: ClassTable, layout: Layout) -> _Study:
+    from fewseg.imaging import anatomy  # SciPy is slow to load, and a cached plan needs none
+
     scan, labels = read_case(case, classes)
     assert labels is not None
     image, labels = layout.view(scan.array, scan.grid), np.ascontiguousarray(layout.view(labels, scan.grid))

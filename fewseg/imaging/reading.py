@@ -1,99 +1,77 @@
-"""Finding scans on disk, and reading any of them as one kind of array."""
+"""Reading a scan in any format as one kind of array."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.formats import SUFFIXES, Stored, check_size, family, stem_of, suffix_of
+from fewseg.imaging.classes import segment_key, values_in
+from fewseg.imaging.finding import find_scans
+from fewseg.imaging.formats import Refusal, Stored, check_size, family, stem_of, suffix_of
+from fewseg.imaging.formats.segments import flattened
 from fewseg.imaging.geometry import Grid, Scan, aligned
-from fewseg.imaging.tables import listed_spacings
+from fewseg.imaging.sources import Input, Readable, Source, as_source, dicom_files, entries, is_picture, natural
 
-_CHANNEL = re.compile(r"(.+)_(000\d|00[1-9]\d)")
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where one image or label map is: a path for each of its channels, or for each of its slices."""
-
-    paths: tuple[Path, ...]
-    parts: Literal["channels", "slices", "dicom"] = "channels"
-    channels: int | None = None
-    """How many channels are expected; only then is a fourth axis read as channels."""
-    spacing: tuple[float, ...] | None = None
-    """For formats that store none."""
-    modality: str | None = None
-
-    def __str__(self) -> str:
-        if self.parts == "dicom":
-            return str(self.paths[0].parent)
-        return f"{self.paths[0]}" + (f" (and {len(self.paths) - 1} more)" if len(self.paths) > 1 else "")
+__all__ = ["Input", "Source", "dicom_files", "entries", "find_scans", "natural", "read_scan", "read_stored"]
 
 
-@dataclass(frozen=True)
-class Input:
-    name: str
-    source: Source
+def _on_one_grid(path: Path, part: Stored, first: Path, grid: Grid) -> np.ndarray:
+    if (array := aligned(part.array, part.grid, grid)) is None:
+        raise FewsegError(
+            f"{path} ({part.grid}) is not on the grid of {first.name} ({grid}). "
+            "Resample the files of a case onto one grid."
+        )
+    return array
 
 
-Readable = Source | Path | str | Sequence[Path | str]
+def _read_masks(folder: Path, paths: list[Path]) -> Stored:
+    """A file for each class, as TotalSegmentator writes them. The classes are numbered in the order of their names."""
+    named = [(stem_of(path).removeprefix(folder.name).strip(" _-.") or folder.name, path) for path in paths]
+    named.sort(key=lambda item: segment_key(item[0]))
+    first = _read_part(Source((paths[0],), channels=1), label=True)
+    if len(paths) == 1 and (first.segments or len(values_in(first.array)) > 2):  # a whole label map, however named
+        return first
+
+    def masks() -> Iterator[tuple[int, int, np.ndarray]]:
+        for value, (_, path) in enumerate(named, 1):
+            part = first if path == paths[0] else _read_part(Source((path,), channels=1), label=True)
+            if len(part.array) > 1 or len(set(values_in(part.array)) - {0}) > 1:
+                raise Refusal(f"its files are taken for a class each, and {path.name} holds several. Keep it alone.")
+            yield value, 0, _on_one_grid(path, part, paths[0], first.grid)[0] != 0
+
+    names = {value: name for value, (name, _) in enumerate(named, 1)}
+    return Stored(flattened(first.grid.shape, names, masks()), first.grid, segments=names)
 
 
-def as_source(source: Readable) -> Source:
-    if isinstance(source, Source):
-        return source
-    return Source((Path(source),) if isinstance(source, Path | str) else tuple(map(Path, source)))
-
-
-def natural(name: str) -> list[str | int]:
-    """A sort key under which case2 comes before case10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, without hidden files and the litter of archives."""
-    found = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "@eaDir")))
-    return sorted(found, key=lambda path: natural(path.name))
-
-
-def is_dicom(path: Path) -> bool:
-    if suffix_of(path) or not path.is_file():
-        return suffix_of(path) == ".dcm" and not path.is_dir()
-    with path.open("rb") as file:
-        return path.name != "DICOMDIR" and file.read(132)[128:] == b"DICM"
-
-
-def dicom_files(source: Source) -> list[Path]:
-    """The DICOM files of a source (of its first channel); none if it is in another format."""
-    first = source.paths[0]
-    if source.parts == "dicom":
-        return list(source.paths)
-    return list(filter(is_dicom, entries(first) if first.is_dir() else [first]))
+def _read_folder(source: Source, label: bool) -> Stored:
+    files = dicom_files(source)
+    masks = list(filter(suffix_of, entries(source.paths[0]))) if label and not files else []
+    return _read_masks(source.paths[0], masks) if masks else family(".dcm").read_series(files, label)
 
 
 def _read_part(source: Source, label: bool) -> Stored:
     """One file or one DICOM series, with whatever its library raises turned into a message."""
     path = source.paths[0]
     if not path.exists():
-        raise FewsegError(f"{path} does not exist. Check the path.")
+        raise FewsegError(
+            f"{path} {'is a link to nothing' if path.is_symlink() else 'does not exist'}. Check the path."
+        )
     try:
         if source.parts == "dicom" or path.is_dir():
-            stored = family(".dcm").read_series(dicom_files(source))
+            stored = _read_folder(source, label)
         else:
             stored = family(suffix_of(path)).read(path, label, source.channels)
-    except ImportError:
+    except (ImportError, FewsegError):
         raise
+    except Refusal as error:
+        raise FewsegError(f"Cannot read {source}: {error}") from None
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-        cause = re.sub(r"^(sitk::|ITK )ERROR: (\w+\(0x\w+\): )?", "", cause)
-        ours = type(error) is ValueError and cause.startswith(("it ", "its "))
-        mend = "" if ours else f"{'' if cause.endswith('.') else '.'} Check that it is whole, or export it again."
-        raise FewsegError(f"Cannot read {source}: {cause}{mend}") from None
+        cause = re.sub(r"^(sitk::|ITK )ERROR: (\w+\(0x\w+\): )?", "", cause).rstrip(".")
+        raise FewsegError(f"Cannot read {source}: {cause}. Check that it is whole, or export it again.") from None
     if stored.array.dtype.kind not in "biuf":
         raise FewsegError(f"{source} holds {stored.array.dtype} values. Save real numbers, such as the magnitude.")
     if not np.isfinite(stored.grid.matrix).all() or np.linalg.det(stored.grid.matrix) == 0:
@@ -109,17 +87,12 @@ def read_stored(source: Source, label: bool) -> Stored:
         stored = _read_part(Source(source.paths[:1]), label)
         try:
             check_size((len(source.paths), *stored.array.shape))
-        except ValueError as error:
+        except Refusal as error:
             raise FewsegError(f"Cannot read {source}: {error}") from None
         arrays = [stored.array]
         for path in source.paths[1:]:
             part = _read_part(Source((path,)), label)
-            if (array := aligned(part.array, part.grid, stored.grid)) is None:
-                raise FewsegError(
-                    f"{path} ({part.grid}) is not on the grid of {source.paths[0].name} ({stored.grid}). "
-                    f"Resample the {source.parts} of a case onto one grid."
-                )
-            arrays.append(array)
+            arrays.append(_on_one_grid(path, part, source.paths[0], stored.grid))
             if part.modality != stored.modality:
                 stored = replace(stored, modality=None)
         array = np.concatenate(arrays, axis=int(source.parts == "slices"))
@@ -129,10 +102,6 @@ def read_stored(source: Source, label: bool) -> Stored:
     if source.spacing and not grid.oriented:
         grid = Grid.plain(grid.shape, source.spacing)
     return replace(stored, array=array, grid=grid)
-
-
-def is_picture(source: Source) -> bool:
-    return len(source.paths) == 1 and SUFFIXES.get(suffix_of(source.paths[0])) == "raster"
 
 
 def read_scan(source: Readable) -> Scan:
@@ -155,97 +124,4 @@ def read_scan(source: Readable) -> Scan:
             f"{source} has {len(array)} channel(s) where {source.channels} are expected. "
             "Give every channel, as NAME_0000, NAME_0001 and so on, and no others."
         )
-    return Scan(array, stored.grid, stored.modality or source.modality, stored.patient, repaired)
-
-
-def _series(folder: Path, files: list[Path], name: str) -> list[Input]:
-    """An input for each DICOM series among the files of one folder."""
-    try:
-        groups = family(".dcm").series_in(files)
-    except Exception:  # reading it will name the cause, without stopping the other scans
-        return [Input(name, Source((folder,)))]
-    found = []
-    for number, group in enumerate(groups, 1):
-        paths = tuple(Path(header.filename) for header in group)
-        if len(paths) == 1 and (len(groups) > 1 or suffix_of(paths[0])):
-            found.append(Input(stem_of(paths[0]), Source(paths)))
-        else:
-            found.append(Input(name if len(groups) == 1 else f"{name}_series{number}", Source(paths, "dicom")))
-    return found
-
-
-def list_scans(folder: Path, *, split_series: bool = False, _above: tuple[Path, ...] = ()) -> list[Input]:
-    """Every scan under `folder`, with each channel file on its own. One in a subfolder is named `subfolder_name`.
-
-    A subfolder of DICOM files is taken as one series without a look at its headers, unless `split_series`.
-    """
-    paths = entries(folder)
-    found = []
-    dicom = []
-    for path in paths:
-        if path.is_dir():
-            if path.resolve() in _above:
-                continue
-            if not split_series and any(map(is_dicom, entries(path))):
-                found.append(Input(path.name, Source((path,))))
-                continue
-            inner = list_scans(path, split_series=split_series, _above=(*_above, folder.resolve()))
-            for item in inner:
-                lone_series = len(inner) == 1 and (item.source.parts == "dicom" or item.source.paths[0].is_dir())
-                name = item.name if item.name.startswith(path.name) else f"{path.name}_{item.name}"
-                found.append(Input(path.name if lone_series else name, item.source))
-        elif is_dicom(path):
-            dicom.append(path)
-        elif suffix_of(path):
-            found.append(Input(stem_of(path), Source((path,))))
-    return found + (_series(folder, dicom, folder.resolve().name) if dicom else [])
-
-
-def join_channels(scans: Iterable[Input]) -> list[Input]:
-    """Gather nnU-Net's NAME_0000, NAME_0001, ... of one folder into one input called NAME."""
-    groups: dict[object, list[Input]] = {}
-    for item in scans:
-        match, path = _CHANNEL.fullmatch(item.name), item.source.paths[0]
-        groups.setdefault((path.parent, match[1], suffix_of(path)) if match else item, []).append(item)
-    joined = []
-    for group in groups.values():
-        group.sort(key=lambda item: item.name)
-        if all(item.name.endswith(f"_{i:04d}") and len(item.source.paths) == 1 for i, item in enumerate(group)):
-            joined.append(Input(group[0].name[:-5], Source(tuple(item.source.paths[0] for item in group))))
-        else:
-            joined += group
-    return joined
-
-
-def with_spacings(scans: Iterable[Input]) -> list[Input]:
-    """Give HDF5 and npy files the spacing listed in a cases.csv beside them or one folder up."""
-    listed = cache(lambda folder: listed_spacings(folder.parent) | listed_spacings(folder))
-
-    def spaced(source: Source) -> Source:
-        path = source.paths[0].absolute()
-        bare = SUFFIXES.get(suffix_of(path)) == "arrays"
-        return replace(source, spacing=listed(path.parent).get(stem_of(path))) if bare else source
-
-    return [Input(item.name, spaced(item.source)) for item in scans]
-
-
-def find_scans(paths: Iterable[Path | str], channels: int = 1) -> list[Input]:
-    """The scans that `paths` name or hold, for a model of `channels` channels."""
-    found: list[Input] = []
-    loose: dict[Path, list[Path]] = {}
-    for path in (Path(path).expanduser() for path in paths):
-        if path.is_dir():
-            if not (inside := list_scans(path, split_series=True)):
-                raise FewsegError(f"{path} holds no scans. Known formats: DICOM, {', '.join(SUFFIXES)}.")
-            found += inside
-        elif not path.exists():
-            raise FewsegError(f"{path} does not exist. Check the path.")
-        elif is_dicom(path):
-            loose.setdefault(path.parent, []).append(path)
-        else:
-            found.append(Input(stem_of(path), Source((path,))))
-    for folder, files in loose.items():  # a shell's `series/*` is one volume, not many pictures
-        found += _series(folder, files, folder.resolve().name if files[1:] else stem_of(files[0]))
-    found = list({tuple(path.resolve() for path in item.source.paths): item for item in found}.values())
-    found = join_channels(found) if channels > 1 else found
-    return [Input(item.name, replace(item.source, channels=channels)) for item in with_spacings(found)]
+    return Scan(array, stored.grid, stored.modality or source.modality, stored.patient, repaired, stored.turned)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from fewseg.errors import FewsegError
+from fewseg.imaging.formats import stem_of
+from fewseg.imaging.naming import composed
 
 Row = tuple[int, dict[str, str]]
 _SPACINGS = ("spacing_z", "spacing_y", "spacing_x")
@@ -16,7 +19,8 @@ _SPACINGS = ("spacing_z", "spacing_y", "spacing_x")
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))  # UTF-8, 16 or 32, with or without a byte order mark
     except UnicodeDecodeError:
         raise FewsegError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from None
 
@@ -73,7 +77,7 @@ def listed_spacings(folder: Path) -> dict[str, tuple[float, ...]]:
             spacing = tuple(float(row[column].replace(",", ".")) for column in _SPACINGS)
             if not all(0 < mm < math.inf for mm in spacing):
                 raise ValueError
-            spacings[row["case"]] = spacing
+            spacings[composed(stem_of(Path(row["case"])))] = spacing
         except (KeyError, ValueError):
             raise FewsegError(f"{path}, line {line}: give a case, and {', '.join(_SPACINGS)} in mm.") from None
     return spacings

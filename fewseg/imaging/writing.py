@@ -11,7 +11,8 @@ from fewseg.files import atomic
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.formats import family, stem_of, suffix_of
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.reading import Input, read_scan
+from fewseg.imaging.reading import read_scan
+from fewseg.imaging.sources import Input
 
 # Formats that cannot hold a label map, or a map of real numbers, and what stands in for them.
 _FOR_LABELS = {"": ".nii.gz", ".dcm": ".nii.gz", ".jpg": ".png", ".jpeg": ".png", ".bmp": ".png"}
@@ -63,10 +64,13 @@ def _write(array: np.ndarray, like: Input, path: Path, grid: Grid | None, segmen
 def write_labels(
     values: np.ndarray, like: Input, folder: Path | str, grid: Grid | None = None, classes: ClassTable | None = None
 ) -> Path:
-    """Write (z, y, x) label values. `grid` saves reading `like` again; `classes` names the segments of an NRRD."""
-    names = dict(zip(classes.values[1:], classes.names[1:], strict=True)) if classes else {}
+    """Write (z, y, x) label values. `grid` saves reading `like` again; `classes` names the segments."""
+    path, names = output_path(like, folder), {}
+    # Where the labels were matched by name, only names tell `evaluate` which value is which.
+    if classes and (classes.segments or suffix_of(path).endswith((".nrrd", ".nhdr"))):
+        names = dict(zip(classes.values[1:], classes.names[1:], strict=True))
     values = values.astype(np.min_scalar_type(int(values.max())), copy=False)
-    return _write(values[None], like, output_path(like, folder), grid, names)
+    return _write(values[None], like, path, grid, names)
 
 
 def write_maps(maps: np.ndarray, like: Input, folder: Path | str, kind: str, grid: Grid | None = None) -> Path:

@@ -2,23 +2,52 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.files import cache_path
-from fewseg.imaging.dataset import Case, Dataset, open_dataset, read_case
+from fewseg.imaging.dataset import Case, Dataset, DataSettings, open_dataset, read_case
 from fewseg.imaging.geometry import canonical
 from fewseg.imaging.inspection import in_parallel
 from fewseg.imaging.naming import some
 from fewseg.imaging.pictures import Tiles, lay_out, tiles_of
+from fewseg.imaging.plan import PlanSettings
 from fewseg.imaging.planning import make_plan
-from fewseg.trainers.spec import resolve_spec
+from fewseg.settings import Settings, merged, validated
+from fewseg.trainers.presets import preset_of, source_of, stated
 
 _SHOWN = 12
+
+
+class _Checked(Settings):
+    """The settings of a job that bear on its data."""
+
+    data: DataSettings = DataSettings()
+    plan: PlanSettings = PlanSettings()
+
+
+def _settings(data: Path | str, given: dict[str, Any]) -> _Checked:
+    if given.keys() - {"preset", *_Checked.model_fields}:  # To refuse a mistake in the others takes loading torch.
+        from fewseg.trainers.spec import resolve_spec
+
+        spec = resolve_spec(data, settings=given)
+        return _Checked(data=spec.data, plan=spec.plan)
+    whole = merged(preset_of(given).settings, {key: value for key, value in given.items() if value is not None})
+    return validated(_Checked, {key: whole[key] for key in _Checked.model_fields if key in whole})
+
+
+def _is_picture(path: Path) -> bool:
+    with suppress(OSError, SyntaxError), Image.open(path) as picture:
+        picture.verify()
+        return True
+    return False
 
 
 def _spread(triples: Sequence[Sequence[float]]) -> dict[str, list[float]] | None:
@@ -35,7 +64,7 @@ def _contact_sheet(dataset: Dataset, out: Path | str | None) -> Path | None:
         return None
     if out is None:
         path = cache_path("sheets", ".png", dataset.fingerprint, dataset.classes, dataset.split(), dataset.path)
-        if path.exists():
+        if _is_picture(path):
             return path
     else:
         names = (f"contact-sheet{f'-{number}' if number > 1 else ''}.png" for number in count(1))
@@ -49,7 +78,14 @@ def _contact_sheet(dataset: Dataset, out: Path | str | None) -> Path | None:
 
     shown = [cases[index] for index in np.unique(np.linspace(0, len(cases) - 1, _SHOWN).round().astype(int))]
     title = f"{dataset.path.name}: {len(shown)} of {len(cases)} labelled training and validation cases"
-    return lay_out(path, in_parallel(draw, shown, "Drawing"), dataset.classes, title)
+    tiles = in_parallel(draw, shown, "Drawing")
+    try:
+        return lay_out(path, tiles, dataset.classes, title)
+    except OSError as error:
+        if out:
+            raise
+        warn(f"No contact sheet, as the cache cannot be written: {error}")
+        return None
 
 
 def check(
@@ -62,10 +98,10 @@ def check(
     out: Path | str | None = None,
 ) -> dict[str, Any]:
     """Report on a local data set as `train` would see it. Its faults are listed under "problems", not raised."""
-    spec = resolve_spec(data, labelled=labelled, preset=preset, config=config, settings=settings)
-    if "://" in spec.source:
+    spec = _settings(data, stated(config, settings, labelled=labelled, preset=preset))
+    if "://" in str(data):
         raise FewsegError("From Python, check a local folder; `fewseg.platform.s3.local(url)` fetches one.")
-    dataset = open_dataset(spec.source, spec.data)
+    dataset = open_dataset(source_of(data), spec.data)
     classes, problems, plan = dataset.classes, list(dataset.problems), None
     if dataset.labelled and len(classes) > 1 and all(case.label_digest for case in dataset.labelled):
         try:
@@ -75,8 +111,8 @@ def check(
             plan |= {trait: some((classes.names[i] for i in which), 8) or "none" for trait, which in traits.items()}
         except FewsegError as error:
             problems.append(str(error))
-    parts = {part: getattr(dataset, part) for part in dataset.split()}
-    cases = list(dict.fromkeys(case for part in parts.values() for case in part))
+    parts = dataset.parts()
+    cases = list({id(case): case for part in parts.values() for case in part}.values())
     grids = [canonical(np.broadcast_to(0, case.grid.shape), case.grid)[1] for case in cases]
     sheet = _contact_sheet(dataset, out)
     return {

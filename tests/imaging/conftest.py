@@ -11,7 +11,7 @@ def put():
 
     def save(path, array, spacing=(3, 2, 1), origin=(0, 0, 0), **header):
         path.parent.mkdir(parents=True, exist_ok=True)
-        if ".nii" in path.name:
+        if path.name.endswith((".nii", ".nii.gz")):
             affine = np.diag([-spacing[2], -spacing[1], spacing[0], 1.0])
             affine[:3, 3] = np.multiply(origin, [-1, -1, 1])
             nibabel.save(nibabel.Nifti1Image(array.T, affine, dtype=array.dtype), path)
@@ -61,7 +61,7 @@ def volume():
 def put_series():
     """Save a (z, y, x) int16 array as a CT series whose file names do not follow its slices."""
 
-    def save(folder, array, heights=None, patient="someone", tilt=0.0):
+    def save(folder, array, heights=None, patient="someone", tilt=0.0, syntax=None):
         folder.mkdir(parents=True, exist_ok=True)
         study, series = generate_uid(), generate_uid()
         for plane, height in zip(array, heights or [3.0 * z for z in range(len(array))], strict=True):
@@ -75,6 +75,8 @@ def put_series():
             header.ImagePositionPatient = [0, tilt * height, height]
             header.RescaleSlope, header.RescaleIntercept = 1, -1024
             header.set_pixel_data((plane + 1024).astype(np.uint16), "MONOCHROME2", 12, generate_instance_uid=False)
+            if syntax:
+                header.compress(syntax, generate_instance_uid=False)
             header.save_as(folder / f"IM{header.SOPInstanceUID[-12:]}", enforce_file_format=True)
         return folder
 

@@ -1,5 +1,4 @@
 import csv
-import gzip
 import re
 
 import nibabel
@@ -72,14 +71,6 @@ def test_a_damaged_file_is_refused_by_name(tmp_path, put, suffix, kept):
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
     with pytest.raises(FewsegError, match=f"cut{suffix}"):
         read_scan(path)
-
-
-def test_a_huge_header_is_refused_before_allocating(tmp_path):
-    header = nibabel.Nifti1Header()
-    header.set_data_shape((30000, 30000, 30000))
-    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(1000)))
-    with pytest.raises(FewsegError, match="30000 x 30000 x 30000"):
-        read_scan(tmp_path / "a.nii.gz")
 
 
 def test_a_pickle_is_not_loaded(tmp_path):

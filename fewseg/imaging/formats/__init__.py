@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,14 +15,23 @@ from fewseg.imaging.geometry import Grid, times
 
 MAX_VOXELS = 2**31
 voxel_limit = ContextVar("voxel_limit", default=MAX_VOXELS)  # lowered while an upload is read
+CHUNK = 1 << 22
+CUT_SHORT = "it ends before its last voxel. Copy or export it again."
 _FAMILIES = {
     "nifti": (".nii.gz", ".nii"),
     "itk": (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd"),
     "arrays": (".h5", ".hdf5", ".npy"),
     "raster": (".png", ".tiff", ".tif", ".jpeg", ".jpg", ".bmp"),
-    "dicom": (".dcm",),
+    "dicom": (".seg.dcm", ".dcm"),
 }
 SUFFIXES = {suffix: family for family, suffixes in _FAMILIES.items() for suffix in suffixes}
+
+Cover = Literal["all", "box", "slices"]
+"""How much of its image a label file holds. The rest is background; "slices" need not be neighbours in the image."""
+
+
+class Refusal(ValueError):
+    """The cause and the mend, worded to follow "Cannot read FILE: "."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,11 @@ class Stored:
     modality: str | None = None
     patient: str | None = None
     segments: dict[int, str] = field(default_factory=dict)
+    covers: Cover = "all"
+    palette: dict[int, int] = field(default_factory=dict)
+    """The colour, as 0xRRGGBB, that each value of a palette mask is shown in."""
+    turned: bool = False
+    """Whether an EXIF tag has viewers show the picture turned or mirrored, with its width and height unchanged."""
 
 
 def suffix_of(path: Path) -> str:
@@ -52,10 +67,19 @@ def family(suffix: str) -> ModuleType:
 
 def check_size(shape: Sequence[int]) -> None:
     if not 0 < math.prod(int(size) for size in shape) <= voxel_limit.get():
-        raise ValueError(
+        raise Refusal(
             f"its header gives {times(shape)} voxels, and a scan must have between 1 and {voxel_limit.get():,}. "
             "Crop it, or export it again if it is damaged."
         )
+
+
+def fill(file: Any, array: np.ndarray) -> None:
+    """Read `array` from a file or a gzip stream, and go on to its end, where gzip compares its checksum."""
+    buffer = array.reshape(-1).view(np.uint8)
+    if sum(file.readinto(buffer[start : start + CHUNK]) for start in range(0, len(buffer), CHUNK)) < len(buffer):
+        raise Refusal(CUT_SHORT)
+    while file.read(1 << 16):
+        pass
 
 
 def check_fourth_axis(size: int, channels: int | None) -> None:
@@ -63,4 +87,4 @@ def check_fourth_axis(size: int, channels: int | None) -> None:
     if size not in (1, channels):
         other = f"if they are channels of one image, set data.channels={size}"
         mend = f"only {channels} can be used here" if channels else other
-        raise ValueError(f"it is 4D, with {size} volumes. Save each time point as a file of its own; {mend}.")
+        raise Refusal(f"it is 4D, with {size} volumes. Save each time point as a file of its own; {mend}.")

@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from fewseg.imaging.formats import Stored, check_fourth_axis, check_size
+from fewseg.imaging.formats import Refusal, Stored, check_fourth_axis, check_size
 from fewseg.imaging.geometry import Grid, times
 
 
@@ -21,18 +21,18 @@ def _pick(file: h5py.File, key: str) -> Any:
         return file[key]
     if len(file) == 1 and not {"image", "label"} & set(file):
         return next(iter(file.values()))
-    raise ValueError(f"it has no array named {key!r}, only {sorted(file)}. Store the {key} under that name.")
+    raise Refusal(f"it has no array named {key!r}, only {sorted(file)}. Store the {key} under that name.")
 
 
 def _shaped(stored: Any, channels: int | None) -> np.ndarray:
     shape = stored.shape
     check_size(shape)
     if not 2 <= len(shape) <= 4:
-        raise ValueError(f"it has {len(shape)} axes. Save it as (y, x), (z, y, x) or (channels, z, y, x).")
+        raise Refusal(f"it has {len(shape)} axes. Save it as (y, x), (z, y, x) or (channels, z, y, x).")
     if len(shape) == 4:
         check_fourth_axis(shape[0], channels)
     if len(shape) == 3 and shape[2] == 3 and min(shape[:2]) >= 32 and channels is None:
-        raise ValueError(
+        raise Refusal(
             f"its shape, {times(shape)}, may be a colour picture or a volume. "
             "Set data.channels=3 for the first, or data.channels=1 for the second."
         )
@@ -47,10 +47,8 @@ def read(path: Path, label: bool, channels: int | None) -> Stored:
         array, spacing = _shaped(np.lib.format.open_memmap(path, "r"), channels), None
     else:
         with h5py.File(path, locking=False) as file:
-            array, spacing = (
-                _shaped(_pick(file, "label" if label else "image"), channels),
-                file.attrs.get("spacing_zyx"),
-            )
+            array = _shaped(_pick(file, "label" if label else "image"), channels)
+            spacing = file.attrs.get("spacing_zyx")
     return Stored(array, Grid.plain(array.shape[1:], spacing))
 
 

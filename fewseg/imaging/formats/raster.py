@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 
-from fewseg.imaging.classes import COLOUR
-from fewseg.imaging.formats import Stored, check_fourth_axis, check_size
+from fewseg.errors import FewsegError
+from fewseg.imaging.classes import COLOUR, values_in
+from fewseg.imaging.formats import Refusal, Stored, check_fourth_axis, check_size
 from fewseg.imaging.geometry import Grid
 
 _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "um": 0.001, "micron": 0.001, "\\u00B5m": 0.001}
@@ -19,10 +20,12 @@ def _from_colour(pixels: np.ndarray, label: bool) -> np.ndarray:
     grey = (pixels[0] == pixels[1]) & (pixels[0] == pixels[2])
     if not label:
         return pixels[:1] if grey.all() else pixels[:3]
-    red, green, blue = pixels[:3].astype(np.int32)
-    values = np.where(grey, red, COLOUR | red << 16 | green << 8 | blue)
+    values = pixels[0]
+    if not grey.all():
+        red, green, blue = (pixels[:3] >> 8 if pixels[:3].max() > 255 else pixels[:3]).astype(np.int32)
+        values = np.where(grey, red, COLOUR | red << 16 | green << 8 | blue)
     if len(pixels) == 3:
-        return values[None]
+        return np.ascontiguousarray(values)[None]
     painted_in_alpha = not values.any() and pixels[3].min() == 0
     return (pixels[3] if painted_in_alpha else values * (pixels[3] > 0))[None]
 
@@ -41,7 +44,7 @@ def _read_tiff(path: Path, label: bool, channels: int | None) -> Stored:
         # tifffile only logs a broken chain of pages, and gives the slices before the break.
         file.filehandle.seek(file.pages.next_page_offset or 0)
         if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
-            raise ValueError("it ends before its last slice. Copy or export it again.")
+            raise Refusal("it ends before its last slice. Copy or export it again.")
         series, page = file.series[0], file.pages.first
         alike = [other for other in file.series if other.shape == series.shape]  # a stack saved page by page
         check_size((len(alike), *series.shape))
@@ -62,15 +65,38 @@ def _read_tiff(path: Path, label: bool, channels: int | None) -> Stored:
     return Stored(array, Grid.plain(array.shape[1:], spacing))
 
 
-def read(path: Path, label: bool, channels: int | None) -> Stored:
-    if path.suffix.lower() in (".tif", ".tiff"):
-        return _read_tiff(path, label, channels)
+def _palette(picture: Any, indices: np.ndarray) -> dict[int, int]:
+    colours = bytes(picture.getpalette()).ljust(768, b"\0")
+    return {index: int.from_bytes(colours[3 * index : 3 * index + 3]) for index in values_in(indices)}
+
+
+def _read_picture(path: Path, label: bool) -> Stored:
     with Image.open(path) as picture:
-        if len(picture.getbands()) == 1 and (label or picture.mode != "P"):
-            array = np.array(picture)[None, None]
+        picture.verify()  # decoding alone skips the checksums of a PNG
+    with Image.open(path) as picture:
+        deep = picture.format == "PNG" and picture.tile[0].args in ("RGB;16B", "RGBA;16B", "LA;16B")
+        colours = _palette(picture, np.asarray(picture)) if label and picture.mode == "P" else {}
+        # An optimiser or a web export orders the palette as it likes, and black is then not index 0.
+        by_colour = picture.mode == "P" and (not label or (bool(colours.get(0)) and 0 in colours.values()))
+        if deep:  # Pillow keeps only the upper 8 bits of these
+            from imagecodecs import png_decode
+
+            pixels = np.moveaxis(png_decode(path.read_bytes()), -1, 0)[:, None]
+            array = _from_colour(pixels[[0, 0, 0, 1]] if len(pixels) == 2 else pixels, label)
+        elif by_colour or len(picture.getbands()) > 1:
+            pixels = np.array(picture if picture.mode == "RGB" and not label else picture.convert("RGBA"))
+            array, colours = _from_colour(np.moveaxis(pixels, -1, 0)[:, None], label), {}
         else:
-            array = _from_colour(np.moveaxis(np.array(picture.convert("RGBA")), -1, 0)[:, None], label)
-    return Stored(array, Grid(array.shape[1:]))
+            array = np.array(picture)[None, None]
+        if label and picture.format == "JPEG" and len(values_in(array)) > 2:
+            raise Refusal("it is a JPEG, whose compression blurs a mask. Threshold it, and save it as PNG.")
+        turn = picture.getexif().get(ExifTags.Base.Orientation, 1)
+        turned = turn in (2, 3, 4) or (turn in (5, 6, 7, 8) and picture.width == picture.height)
+    return Stored(array, Grid(array.shape[1:]), palette=colours, turned=turned)
+
+
+def read(path: Path, label: bool, channels: int | None) -> Stored:
+    return _read_tiff(path, label, channels) if path.suffix.lower() in (".tif", ".tiff") else _read_picture(path, label)
 
 
 def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
@@ -82,7 +108,7 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
         pixels = np.moveaxis(array, 0, 1)
     if path.suffix.lower() == ".png":
         if pixels.max() > 0xFFFF:
-            raise ValueError(f"PNG cannot hold the label value {pixels.max()}. Give the image as TIFF or NIfTI.")
+            raise FewsegError(f"{path.name}: PNG cannot hold the label value {pixels.max()}. Give the image as TIFF.")
         plane = pixels[0] if coloured else pixels[0, 0]
         Image.fromarray(plane.astype(np.uint8 if plane.max() < 256 else np.uint16)).save(path, "PNG", compress_level=3)
         return

@@ -1,0 +1,38 @@
+"""The `data.*` settings."""
+
+import re
+
+from pydantic import Field, field_validator
+
+from fewseg.imaging.classes import Choice
+from fewseg.settings import Settings
+
+
+class DataSettings(Settings):
+    labelled: int | None = Field(None, ge=1)
+    """Train on the labels of this many patients, and never read the other training labels. Default: all."""
+    validation: float | None = Field(None, ge=0)
+    """Patients held out for validation, unless the data set lists them: a count, or a share below 1."""
+    test: float | None = Field(None, ge=0)
+    """Patients held out for testing, unless the data set lists them: a count, or a share below 1."""
+    split_seed: int = 0
+    """Decides who is held out and who is labelled first; the training seed does not."""
+    patient_pattern: str | None = None
+    """A regular expression that finds the patient in a case's name, such as `^(\\d+)_`."""
+    classes: Choice | None = None
+    """The classes to learn, by value or name: `[1, 3]` picks two, and `{hips: [2, 3]}` merges and names."""
+    not_labelled: int | None = None
+    """The label value of voxels that nobody has judged. They count in no loss and no score."""
+    sparse: bool = False
+    """Take slices with no label at all as not labelled, instead of as background."""
+    channels: int | None = Field(None, ge=1)
+    """Read the fourth axis of 4D images as this many channels."""
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
