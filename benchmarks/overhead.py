@@ -1,25 +1,26 @@
-"""What Ray and MLflow cost: the wait for the first step, a long run's throughput, and listing many runs."""
+"""What Ray, MLflow and S3 cost around a training, beside the script in `stock`. The S3 rows need `minio` on PATH."""
 
+import json
 import os
-import sqlite3
-import subprocess
-import sys
-import tempfile
-import time
-import uuid
-from contextlib import closing
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.measure import seconds
+import fewseg
+from benchmarks import services
+from benchmarks.measure import Row, Took, call, command
+from benchmarks.workload import SUBMITTER, copy_run, small_job, stock, typed
 from fewseg.imaging.phantom import write_phantom
-from fewseg.platform import results, store, training
+from fewseg.platform import jobs, results, s3, store, training
 from fewseg.platform.environment import variables
 from fewseg.platform.on_ray import cluster
 from fewseg.trainers.job import run_job
 from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
-WARM_UP, WINDOW = 25, 30  # steps left out, and seconds timed
+WARM_UP, WINDOW = 25, 7  # steps left out, and seconds timed
+SCRIPT, RAY_SCRIPT = "a script with MLflow", "a script with Ray Train and MLflow"
 
 
 class Pace(Reporter):
@@ -36,61 +37,115 @@ class Pace(Reporter):
         return len(self.marks) > 1 and self.marks[-1][1] - self.marks[0][1] > WINDOW
 
     def of(self, train):
-        try:
+        with suppress(training.Stopped, training.Interrupted):
             train(self)
-        except (training.Stopped, training.Interrupted):
-            (first, began), (last, ended) = self.marks[0], self.marks[-1]
-            return (ended - began) / (last - first)
-        raise RuntimeError("the run ended before the window did")
+        (first, began), (last, ended) = self.marks[0], self.marks[-1]
+        return (ended - began) / (last - first)
 
 
-def first_step(data: Path) -> float:
-    command = [sys.executable, "-m", "fewseg", "train", data, "--preset", "quick", "--method", "pict", "--steps", "2"]
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as child:
-        times = [time.perf_counter() - began for line in child.stderr if line.startswith("Step 1 ")]
-    return times[0]
+def throughput(scratch: Path) -> Iterator[Row]:
+    data = write_phantom(scratch / "usual", cases=12, labelled=6)
+    at_once = {"warmup.start": 0, "warmup.fit": 0}  # or the timed steps would have no unlabelled term
+    spec = resolve_spec(data, preset="quick", method="pict", steps=100_000, settings=at_once)
+    paces = {"MLflow": Pace().of(lambda pace: training.run_training(spec, reporter=pace))}
+    bare = Pace().of(lambda pace: run_job(spec, scratch, pace))
+    with cluster.connected():
+        options = {"resources": cluster.worker_resources(1)}
+        paces["Ray Train and MLflow"] = Pace().of(lambda pace: training.run_training(spec, reporter=pace, **options))
+    for name, pace in paces.items():
+        note = f"{1 - bare / pace:+.1%} of throughput lost, on {os.cpu_count()} cores shared with the training."
+        yield Row(f"A step with {name}", "Python", "quick PICT", Took(pace), "the bare loop", Took(bare), note)
 
 
-def multiply_run(run_id: str, copies: int) -> None:
-    with closing(sqlite3.connect(store.database())) as database, database:
-        for table in ("runs", "tags", "params", "latest_metrics"):
-            cursor = database.execute(f"SELECT * FROM {table} WHERE run_uuid = ?", [run_id])
-            rows, slots = cursor.fetchall(), ",".join("?" * len(cursor.description))
-            for number in range(copies):
-                copy = uuid.UUID(int=number).hex
-                values = [[copy if cell == run_id else cell for cell in row] for row in rows]
-                database.executemany(f"INSERT INTO {table} VALUES ({slots})", values)
+def stopped(job: dict) -> tuple[str, Path]:
+    """A run that was stopped after its first step, and its checkpoint."""
+    stops = Reporter()
+    stops.should_stop = lambda: True
+    stops.started = (facts := {}).update
+    with suppress(training.Interrupted):
+        training.run_training(resolve_spec(**job), reporter=stops)
+    return facts["run_id"], store.run_folder(facts["run_id"]) / "checkpoint.safetensors"
 
 
-def run() -> list[dict]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        with variables({"FEWSEG_HOME": str(folder / "home"), "MLFLOW_TRACKING_URI": None, "RAY_ADDRESS": None}):
-            data = write_phantom(folder / "data", cases=12, labelled=6)
-            first_step(data)  # creates the store and fills the cache
-            start = first_step(data)
+def trainings(job: dict, size: str) -> Iterator[Row]:
+    script, inner = stock("train", job=job)
+    yield Row("train", "command", size, command("train", *typed(job)), SCRIPT, script)
+    yield Row("train", "Python", size, call(fewseg.train, **job), SCRIPT, inner)
+    run_id, checkpoint = stopped(job)
+    script, inner = stock("train", job=job, checkpoint=checkpoint)
+    yield Row("resume", "command", size, command("resume", run_id), SCRIPT, script)
+    yield Row("resume", "Python", size, call(fewseg.resume, stopped(job)[0]), SCRIPT, inner)
 
-            at_once = {"warmup.start": 0, "warmup.fit": 0}  # or the timed steps would have no unlabelled term
-            spec = resolve_spec(data, preset="quick", method="pict", steps=100_000, settings=at_once)
-            bare = Pace().of(lambda pace: run_job(spec, folder, pace))
-            tracked = Pace().of(lambda pace: training.run_training(spec, reporter=pace))
-            with cluster.connected():
-                resources = cluster.worker_resources(1)
-                on_ray = Pace().of(lambda pace: training.run_training(spec, reporter=pace, resources=resources))
 
-            multiply_run(next(iter(results.finished_runs().values()))["id"], 1000)
-            client = store.client()
-            ours = seconds(results.list_runs, 2)
-            theirs = seconds(lambda: client.search_runs([store.experiment_id(client)], max_results=2000))
+def _search_runs() -> None:
+    client = store.client()
+    client.search_runs([store.experiment_id(client)], max_results=50_000)
 
-    def step_row(task: str, pace: float) -> dict:
-        note = f"{1 - bare / pace:+.1%} of throughput lost, on {os.cpu_count()} cores shared with the training"
-        return {"task": task, "ours": pace, "peer": "the bare loop", "theirs": bare, "note": note}
 
-    return [
-        {"task": "`fewseg train` to its first step, warm", "ours": start, "peer": "", "theirs": None, "note": ""},
-        step_row("A quick PICT step with MLflow", tracked),
-        step_row("A quick PICT step with Ray Train and MLflow", on_ray),
-        {"task": "List 1,000 runs", "ours": ours, "peer": "MLflow's search_runs", "theirs": theirs, "note": ""},
-    ]
+def _list_runs() -> None:
+    results.list_runs()
+
+
+def listing(size: str) -> Iterator[Row]:
+    yield Row("List the runs", "Python", size, call(_list_runs), "MLflow's search_runs", call(_search_runs))
+
+
+def _copy_job(gcs: str, job_id: str, copies: range) -> None:
+    from ray._raylet import GcsClient
+
+    table, prefix = GcsClient(address=gcs), "_ray_internal_job_info_"
+    record = table.internal_kv_get(f"{prefix}{job_id}".encode(), b"job")
+    for number in copies:
+        table.internal_kv_put(f"{prefix}copy{number}".encode(), record, True, b"job")
+
+
+def on_a_cluster(job: dict, size: str) -> Iterator[Row]:
+    with services.ray_head() as (address, gcs):
+        theirs, _ = stock("submit", address=address, function="ray_train", job=job)
+        ours = command("train", *typed(job), "--address", address, "--json")
+        yield Row("train", "cluster job", size, ours, RAY_SCRIPT, theirs, SUBMITTER)
+        note = f"{SUBMITTER} The script's time is that of its training above, which has one step more."
+        resumed = command("resume", stopped(job)[0], "--address", address)
+        yield Row("resume", "cluster job", size, resumed, RAY_SCRIPT, theirs, note)
+        for count in (20, 200):
+            call(_copy_job, gcs, json.loads(ours.result)["job_id"], range(count - 3))
+            script, inner = stock("list_jobs", address=address)
+            peer, listed = "Ray's JobSubmissionClient", call(jobs.list, address)
+            assert len(listed.result["jobs"]) == count
+            yield Row(
+                "jobs list", "command", f"{count} jobs", command("jobs", "list", "--address", address), peer, script
+            )
+            yield Row("jobs list", "Python", f"{count} jobs", listed, peer, inner)
+
+
+def transfers(scratch: Path) -> Iterator[Row]:
+    peer = "boto3 in 10 threads"
+    with services.minio("minio", scratch) as access, variables(access):
+        for count in (200, 2000):
+            size, folder, copy = f"{count:,} files of 20 kB", scratch / f"files{count}", scratch / f"copy{count}"
+            for path in (folder, copy):
+                path.mkdir()
+            for number in range(count):
+                (folder / f"{number}.png").write_bytes(os.urandom(20_000))
+            script, inner = stock("push", folder=folder, prefix=f"theirs{count}")
+            yield Row(
+                "data push", "command", size, command("data", "push", folder, f"s3://data/a{count}"), peer, script
+            )
+            yield Row("data push", "Python", size, call(s3.push, folder, f"s3://data/b{count}"), peer, inner)
+            _, inner = stock("fetch", prefix=f"a{count}", folder=copy)
+            yield Row("Fetch from S3", "Python", size, call(s3.local, f"s3://data/a{count}"), peer, inner)
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    job, run_id = small_job(scratch)
+    yield from throughput(scratch)
+    if shutil.which("minio"):
+        yield from transfers(scratch)
+    copy_run(run_id, 1000 - len(results.list_runs()))
+    yield from listing("1,000 runs")
+    yield from trainings(job, "4 steps, 1,000 runs stored")
+    copy_run(run_id, 10_000 - len(results.list_runs()))
+    yield Row("List the runs", "Python", "10,000 runs", call(_list_runs))
+    large = job | {"steps": 40}, "40 steps, 10,000 runs stored"
+    yield from trainings(*large)
+    yield from on_a_cluster(*large)

@@ -1,81 +1,52 @@
-"""A small search against stock Ray Tune with Optuna, and the leaderboard's interval against SciPy's bootstrap."""
+"""`tune` and `compare` beside the script in `stock`, which runs its trainings side by side on Ray Tune.
 
-import logging
-import sys
-import tempfile
-from contextlib import redirect_stdout
+The trainings are tiny, so this measures what surrounds them. With one validation each, neither side stops a trial.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 import fewseg
-from benchmarks.measure import seconds
-from fewseg.imaging.phantom import write_phantom
-from fewseg.platform import leaderboard
-from fewseg.platform.environment import variables
+from benchmarks import services
+from benchmarks.measure import Row, call, command
+from benchmarks.workload import SUBMITTER, small_job, stock, typed
 
-TRIALS = 3
-JOB = {"method": "pict", "preset": "quick", "steps": 20}
-SETTINGS = {"network.width": 4, "scoring.test": False}
+PEERS = {"tune": "a script with Ray Tune, Optuna and MLflow", "compare": "a script with Ray Tune and MLflow"}
+_SEEDS = itertools.count(100, 100)  # or a finished search or training would be reused
 
 
-def _search() -> dict:
-    from ray import tune
-    from ray.tune.search.optuna import OptunaSearch
-
-    from fewseg.platform.on_ray import cluster
-
-    logging.getLogger("ray.tune").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder, variables({"FEWSEG_HOME": folder, "MLFLOW_TRACKING_URI": None}):
-        data = write_phantom(Path(folder, "data"), cases=10, labelled=6, shape=(6, 32, 32))
-        fewseg.train(data, **JOB, settings=SETTINGS)  # neither side pays for the cache or the store
-
-        def trial(params: dict) -> dict:
-            return {"dice": fewseg.train(data, **JOB, settings=SETTINGS | params)["validation"]["mean"]["dice"]}
-
-        def stock() -> None:
-            with cluster.connected(), redirect_stdout(sys.stderr):
-                search = OptunaSearch({"method.alpha": tune.loguniform(0.1, 4)}, metric="dice", mode="max")
-                tune.run(trial, search_alg=search, num_samples=TRIALS, storage_path=folder, verbose=0)
-
-        space = {"method.alpha": {"low": 0.1, "high": 4, "log": True}}
-        ours = seconds(lambda: fewseg.tune(data, trials=TRIALS, space=space, **JOB, settings=SETTINGS))
-        return {
-            "task": f"A search of {TRIALS} trials of {JOB['steps']} steps",
-            "ours": ours,
-            "peer": "Ray Tune with OptunaSearch",
-            "theirs": seconds(stock),
-            "note": "The same trainings. This is the overhead of a short search; a long one runs on Ray Tune too.",
-        }
+def _counts(feature: str, trainings: int) -> dict:
+    return {"trials": trainings} if feature == "tune" else {"seeds": trainings // 2}
 
 
-def _interval() -> dict:
-    from scipy.stats import bootstrap
-
-    seeds, patients, classes = 3, 100, 13
-    dice = np.random.default_rng(0).uniform(0.5, 1, (2, seeds, patients, classes))
-
-    def report(scores: np.ndarray) -> dict:
-        cases = [{"patient": n, "classes": [{"dice": one} for one in row]} for n, row in enumerate(scores.tolist())]
-        return {"classes": range(classes), "cases": cases}
-
-    def gain(drawn: np.ndarray, axis: int) -> np.ndarray:
-        first, second = np.nanmean(dice[:, :, drawn], axis=-2).mean(axis=(1, -1))
-        return first - second
-
-    def theirs() -> object:
-        options = {"n_resamples": leaderboard.RESAMPLES, "method": "percentile", "batch": 100}
-        return bootstrap((np.arange(patients),), gain, vectorized=True, **options)
-
-    sides = [list(map(report, side)) for side in dice]
-    return {
-        "task": f"The gain's interval: {patients} patients, {classes} classes, {seeds} seeds",
-        "ours": seconds(lambda: leaderboard.gain_interval(*sides), 3),
-        "peer": "scipy.stats.bootstrap",
-        "theirs": seconds(theirs, 3),
-        "note": f"{leaderboard.RESAMPLES} resamples each.",
-    }
+def _ours(feature: str, job: dict, trainings: int) -> dict:
+    arguments = job | _counts(feature, trainings) | {"seed": next(_SEEDS)}
+    return arguments if feature == "tune" else {"methods": arguments.pop("method"), **arguments}
 
 
-def run() -> list[dict]:
-    return [_search(), _interval()]
+def here(feature: str, job: dict, trainings: int) -> Iterator[Row]:
+    size, peer = f"{trainings} trainings of {job['steps']} steps", PEERS[feature]
+    with services.private_ray():
+        script, inner = stock(feature, job=job, **_counts(feature, trainings))
+    yield Row(feature, "command", size, command(feature, *typed(_ours(feature, job, trainings))), peer, script)
+    yield Row(feature, "Python", size, call(getattr(fewseg, feature), **_ours(feature, job, trainings)), peer, inner)
+
+
+def on_a_cluster(feature: str, job: dict, trainings: int, address: str) -> Iterator[Row]:
+    theirs, _ = stock("submit", address=address, function=feature, job=job, **_counts(feature, trainings))
+    ours = command(feature, *typed(_ours(feature, job, trainings)), "--address", address, "--json")
+    result = json.loads(ours.result)
+    assert trainings == result.get("trained") or [t["state"] for t in result["trials"]] == ["COMPLETE"] * trainings
+    size = f"{trainings} trainings of {job['steps']} steps"
+    yield Row(feature, "cluster job", size, ours, PEERS[feature], theirs, SUBMITTER)
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    job, _ = small_job(scratch)
+    for feature, trainings in itertools.product(PEERS, (2, 20)):
+        yield from here(feature, job, trainings)
+    with services.ray_head() as (address, _):
+        for feature, trainings in (("tune", 2), ("compare", 2)):
+            yield from on_a_cluster(feature, job, trainings, address)

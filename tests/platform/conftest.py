@@ -4,20 +4,17 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
-import fewseg.platform  # keeps the libraries from calling out
+import fewseg
+from benchmarks import services
+from benchmarks.services import Service, free_port
 
 # `ray start` refuses to join a cluster that is confined to loopback.
 JOIN = """
@@ -30,20 +27,6 @@ time.sleep(3600)
 """
 
 
-def until(condition, what, seconds=300):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.25)
-    return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def program(name):
     found = shutil.which(name) or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
     if not found:
@@ -51,52 +34,9 @@ def program(name):
     return Path(found).resolve()
 
 
-def is_alive(process):
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def kill_all(processes):
-    """With their descendants."""
-    for parent in processes:
-        with suppress(psutil.Error):
-            for process in [parent, *parent.children(recursive=True)]:
-                with suppress(psutil.Error):
-                    process.kill()
-
-
-class Service:
-    """A process with its descendants and its log."""
-
-    def __init__(self, log, *command, env=None, **options):
-        self.log = log
-        with log.open("ab") as file:
-            self.process = psutil.Popen(
-                list(map(str, command)), stdout=file, stderr=file, env=os.environ | (env or {}), **options
-            )
-
-    def await_answer(self, url):
-        def answers():
-            assert self.process.poll() is None, self.log.read_text()
-            with suppress(OSError), urllib.request.urlopen(url, timeout=5):
-                return True
-
-        until(answers, url)
-
-    def await_line(self, text):
-        until(lambda: self.process.poll() is not None or text in self.log.read_text(), repr(text))
-        assert self.process.poll() is None, self.log.read_text()
-
-    def kill(self):
-        kill_all([self.process])
-        self.process.wait()
-
-
 @pytest.fixture(scope="session")
 def tools():
-    """This file's helpers, which test modules cannot import."""
-    return SimpleNamespace(**globals())
+    return services
 
 
 @pytest.fixture(scope="session")
@@ -122,22 +62,8 @@ def trained(phantoms, tiny):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    """The variables that lead to a MinIO server with the buckets `data` and `artifacts`."""
-    import boto3
-
-    folder, port, secret = tmp_path_factory.mktemp("minio"), free_port(), secrets.token_hex(16)
-    own = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": secret, "MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
-    command = program("minio"), "server", folder / "objects", "--address", f"127.0.0.1:{port}"
-    server = Service(folder / "log", *command, env=own | {"HOME": str(folder)})
-    try:
-        url = f"http://127.0.0.1:{port}"
-        server.await_answer(f"{url}/minio/health/cluster")
-        client = boto3.client("s3", endpoint_url=url, aws_access_key_id="tester", aws_secret_access_key=secret)
-        for bucket in ("data", "artifacts"):
-            client.create_bucket(Bucket=bucket)
-        yield {"AWS_ENDPOINT_URL": url, "AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secret}
-    finally:
-        server.kill()
+    with services.minio(program("minio"), tmp_path_factory.mktemp("minio")) as access:
+        yield access
 
 
 class Team:
@@ -180,19 +106,11 @@ class Team:
         self.nodes += 1
         home = self.folder / f"node{self.nodes}"
         home.mkdir()
-        (home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks which cloud it is on
-        env = self.s3 | self.token | {"HOME": str(home), "FEWSEG_HOME": str(home / "fewseg"), "OMP_NUM_THREADS": "1"}
-        env |= {"RAY_TMPDIR": str(self.folder), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        env |= {"PYTHONUNBUFFERED": "1", "RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
-        env |= {"RAY_worker_niceness": "0"}  # or a busy machine starves them
+        env = self.s3 | self.token | services.ray_variables(home, self.folder)
+        env |= {"FEWSEG_HOME": str(home / "fewseg"), "OMP_NUM_THREADS": "1"}
         if self.nodes > 1:
             return self.start(home.name, sys.executable, "-c", JOIN, self.gcs, env=env)
-        ports = {"port": self.gcs, "dashboard-port": self.address, "dashboard-agent-listen-port": f":{free_port()}"}
-        options = [f"--{name}={address.rpartition(':')[2]}" for name, address in ports.items()]
-        options += ["--min-worker-port=0", "--max-worker-port=0", f"--ray-client-server-port={free_port()}"]
-        options += ["--num-cpus=1", "--num-gpus=0", "--object-store-memory=100000000", "--disable-usage-stats"]
-        ray = sys.executable, "-m", "ray.scripts.scripts"
-        return self.start(home.name, *ray, "start", "--head", "--block", *options, env=env)
+        return self.start(home.name, *services.head_command(self.gcs, self.address, 1), env=env)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ from botocore.client import BaseClient
 
 from fewseg import FewsegError
 from fewseg.platform import s3
+from fewseg.platform.checking import check
 from fewseg.platform.environment import variables
 
 
@@ -91,3 +92,10 @@ def test_a_wrong_place_is_one_message_without_secrets(prefix, url, message):
 def test_a_key_cannot_lead_out_of_the_cache():
     with pytest.raises(FewsegError, match="no safe file name"):
         s3._below("set/../../x", "set", "s3://data/set")
+
+
+def test_a_set_in_s3_is_checked_as_its_folder_is(prefix, phantoms, cli, tmp_path):
+    s3.push(phantoms, f"{prefix} 5%41?#")
+    done = cli("check", f"{prefix} 5%41?#", "--out", tmp_path, "--json")
+    reports = json.loads(done.stdout), check(f"{prefix} 5%41?#", out=tmp_path), check(phantoms, out=tmp_path)
+    assert [(report["labelled"], report["unlabelled"], report["problems"]) for report in reports] == [(6, 4, [])] * 3

@@ -1,0 +1,138 @@
+"""MinIO and a Ray head on loopback, for the benchmarks and the platform's tests."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from fewseg.platform.environment import variables  # importing it keeps the libraries from calling out
+
+
+def until(condition, what, seconds=300):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.25)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill_all(processes):
+    """With their descendants."""
+    for parent in processes:
+        with suppress(psutil.Error):
+            for process in [parent, *parent.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    process.kill()
+
+
+class Service:
+    """A process with its descendants and its log."""
+
+    def __init__(self, log, *command, env=None, **options):
+        self.log = log
+        with log.open("ab") as file:
+            self.process = psutil.Popen(
+                list(map(str, command)), stdout=file, stderr=file, env=os.environ | (env or {}), **options
+            )
+
+    def await_answer(self, url):
+        def answers():
+            assert self.process.poll() is None, self.log.read_text()
+            with suppress(OSError), urllib.request.urlopen(url, timeout=5):
+                return True
+
+        until(answers, url)
+
+    def await_line(self, text):
+        until(lambda: self.process.poll() is not None or text in self.log.read_text(), repr(text))
+        assert self.process.poll() is None, self.log.read_text()
+
+    def kill(self):
+        kill_all([self.process])
+        self.process.wait()
+
+
+@contextmanager
+def minio(program, folder):
+    """The variables that lead to a MinIO server with the buckets `data` and `artifacts`."""
+    import boto3
+
+    port, secret = free_port(), secrets.token_hex(16)
+    own = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": secret, "MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+    command = program, "server", folder / "objects", "--address", f"127.0.0.1:{port}"
+    server = Service(folder / "minio.log", *command, env=own | {"HOME": str(folder)})
+    try:
+        url = f"http://127.0.0.1:{port}"
+        server.await_answer(f"{url}/minio/health/cluster")
+        client = boto3.client("s3", endpoint_url=url, aws_access_key_id="tester", aws_secret_access_key=secret)
+        for bucket in ("data", "artifacts"):
+            client.create_bucket(Bucket=bucket)
+        yield {"AWS_ENDPOINT_URL": url, "AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secret}
+    finally:
+        server.kill()
+
+
+def ray_variables(home, sockets):
+    """What keeps a Ray node on this machine. `sockets` is a folder with a short path."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks which cloud it is on
+    return {
+        "HOME": str(home),
+        "RAY_TMPDIR": str(sockets),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_worker_niceness": "0",  # or a busy machine starves them
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def head_command(gcs, address, cpus):
+    ports = {"port": gcs, "dashboard-port": address, "dashboard-agent-listen-port": f":{free_port()}"}
+    options = [f"--{name}={place.rpartition(':')[2]}" for name, place in ports.items()]
+    options += ["--min-worker-port=0", "--max-worker-port=0", f"--ray-client-server-port={free_port()}"]
+    options += [f"--num-cpus={cpus}", "--num-gpus=0", "--object-store-memory=100000000", "--disable-usage-stats"]
+    return sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", *options
+
+
+@contextmanager
+def private_ray():
+    """Set the variables under which any Ray that this process or its children start stays on the machine."""
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as name:
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+        caches = {"XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")}
+        with variables(ray_variables(Path(name), name) | token | caches):
+            yield Path(name)
+
+
+@contextmanager
+def ray_head():
+    """The addresses of a head with all cores: that of its jobs API, and that of its GCS."""
+    gcs, address = f"127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
+    with private_ray() as folder:
+        command = head_command(gcs, address, os.cpu_count())
+        head = Service(folder / "head.log", *command, cwd=Path(__file__).parents[1], stdin=subprocess.DEVNULL)
+        try:
+            head.await_line("runtime started")
+            yield address, gcs
+        finally:
+            head.kill()
