@@ -128,6 +128,8 @@ def _smoothed(values: np.ndarray, sigma: float) -> np.ndarray:
     from scipy.ndimage import gaussian_filter
 
     valid = np.isfinite(values[0])
+    if valid.all():
+        return gaussian_filter(values, (0, *[sigma] * valid.ndim))
     total = gaussian_filter(np.nan_to_num(values), (0, *[sigma] * valid.ndim))
     return total / np.where(valid, gaussian_filter(valid.astype(np.float32), sigma), np.float32(np.nan))
 

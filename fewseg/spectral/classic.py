@@ -16,7 +16,7 @@ from fewseg.errors import FewsegError
 from fewseg.spectral import grid, noise
 from fewseg.spectral.bins import Image
 from fewseg.spectral.sampling import Sample
-from fewseg.spectral.settings import SpectralSettings
+from fewseg.spectral.settings import MAX_CLUSTERS, SpectralSettings
 
 QUADRATIC = ("meanshift", "spectral", "ward", "hdbscan", "birch")
 QUADRATIC_PIXELS = 4000
@@ -48,19 +48,24 @@ class Classic:
 
     def _assign(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each pixel's prototype, its distance, and its probability (NaN where the method has none)."""
-        if self.variances is None or self.log_weights is None:
+        if len(self.prototypes) > MAX_CLUSTERS:
             distance, nearest = self._tree.query(pixels)
             return nearest, distance, np.full(len(pixels), np.nan)
-        squares = np.array([((pixels - prototype) ** 2).sum(1) for prototype in self.prototypes])
+        squares = np.zeros((len(self.prototypes), len(pixels)))
+        for centres, along in zip(self.prototypes.T, pixels.T, strict=True):
+            squares += np.subtract.outer(centres, along) ** 2
+        if self.variances is None or self.log_weights is None:
+            nearest, least = grid.largest(-squares)
+            return nearest, np.sqrt(-least), np.full(len(pixels), np.nan)
         scores = self.log_weights[:, None] - squares / (2 * self.variances[:, None])
-        best = scores.argmax(0)
-        return best, np.sqrt(squares[best, np.arange(len(best))]), 1 / np.exp(scores - scores.max(0)).sum(0)
+        nearest, best = grid.largest(scores)
+        return nearest, np.sqrt(squares[nearest, np.arange(len(best))]), 1 / np.exp(scores - best).sum(0)
 
     def label(self, image: Image, window: grid.Window) -> tuple[np.ndarray, np.ndarray]:
         outer, inner = grid.grown(window, 0 if self.reach is None else 4, image.shape)
         values = noise.whitened(image[outer], self.centre, self.matrix)
         valid = np.isfinite(values[0])
-        nearest, distance, probability = self._assign(values[:, valid].T)
+        nearest, distance, probability = self._assign(values.reshape(len(values), -1).compress(valid.ravel(), 1).T)
         if self.reach is not None:
             far = np.zeros_like(valid)
             far[valid] = distance > self.reach[nearest] * 1.0001

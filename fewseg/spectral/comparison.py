@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from itertools import product
 from os import PathLike
 from typing import Any
@@ -12,15 +13,19 @@ from fewseg.console import track
 from fewseg.errors import FewsegError
 from fewseg.files import csv_text
 from fewseg.settings import validated
-from fewseg.spectral.bins import Bins
+from fewseg.spectral import sampling
+from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.model import Model
 from fewseg.spectral.outputs import Writer, claim, publish
-from fewseg.spectral.pipeline import Result, run
+from fewseg.spectral.pictures import overlay
 from fewseg.spectral.reading import Source, load_mask
+from fewseg.spectral.scores import scores
 from fewseg.spectral.segmentation import Mask, as_bins
-from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, SpectralSettings
+from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, Preparation, SpectralSettings
 
 TABLE = "comparison.csv"
 PLOTS = ("reductions.png", "energies.png", "components.png", "cluster_count.png", "overlays.png")
+HELD = 2**24  # values
 Names = str | Sequence[str] | None
 
 
@@ -33,18 +38,26 @@ def _trials(
 ) -> list[SpectralSettings]:
     trials = []
     choices = (
+        _names(energies, ENERGIES if bins > 1 else ["se"]),
         _names(methods, METHODS),
         _names(reductions, REDUCTIONS),
-        _names(energies, ENERGIES if bins > 1 else ["se"]),
     )
-    for method, reduce, energy in product(*choices):
+    for energy, method, reduce in product(*choices):
         trial = validated(SpectralSettings, given | {"method": method, "reduce": reduce, "energy": energy})
         if trial.energy == "se" or bins == 1:  # one channel leaves nothing to reduce
             trial = trial.model_copy(update={"reduce": "none"})
         if trial.method in ("meanshift", "hdbscan"):
             trial = trial.model_copy(update={"clusters": None})
-        trials.append(trial)
+        trials.append(trial.resolved())
     return list(dict.fromkeys(trials))
+
+
+def _prepared(bins: Bins, preparation: Preparation) -> tuple[Image, sampling.Sample]:
+    """The image that many trials share; if it is small enough, it is worked out once."""
+    image = Image(bins, preparation)
+    if bins.values.size <= HELD:
+        image = Image(Bins(image.whole()), Preparation())
+    return image, sampling.sample(image)
 
 
 def compare(
@@ -73,25 +86,25 @@ def compare(
     classes = min(len({value for value in np.unique(mask).tolist() if value >= 0} - {spec.ignore}), MAX_CLUSTERS)
     rows: list[dict[str, Any]] = []
     best: dict[str, tuple[float, np.ndarray]] = {}
-    last: Result | None = None
+    prepared = lru_cache(2)(partial(_prepared, loaded))  # an energy mode, with and without smoothing
     for trial in track(_trials(given, len(loaded.values), methods, reductions, energies), "Comparing"):
         if not trial.clusters and trial.method not in ("potts", "meanshift", "hdbscan"):
             trial = trial.model_copy(update={"clusters": classes or None})
         row: dict[str, Any] = {"method": trial.method, "reduce": trial.reduce, "energy": trial.energy}
         row |= dict.fromkeys(("clusters", "homogeneity", "completeness", "v_measure", "seconds", "error"))
         rows.append(row)
-        start = time.perf_counter()
         try:
-            last = run(loaded, trial, truth=mask)
+            image, sample = prepared(Preparation(**trial.model_dump(include=set(Preparation.model_fields))))
+            start = time.perf_counter()
+            labels = Model.fit(image, sample, trial).label(image)[0]
+            row |= {"seconds": time.perf_counter() - start, **scores(mask, labels, spec.ignore)}
         except FewsegError as error:
             row["error"] = str(error)
             continue
-        row |= {"seconds": time.perf_counter() - start, "clusters": len(last.table), **(last.scores or {})}
+        row["clusters"] = int(np.count_nonzero(np.bincount(labels.ravel() + 1)[1:]))
         if folder and row["v_measure"] > best.get(trial.method, (-1,))[0]:
-            from fewseg.spectral.pictures import overlay
-
-            best[trial.method] = row["v_measure"], overlay(last.image, last.labels, [])
-    if last is None:
+            best[trial.method] = row["v_measure"], overlay(image, labels, [])
+    if all(row["error"] for row in rows):
         raise FewsegError(rows[0]["error"])
     rows.sort(key=lambda row: 1 if row["error"] else -row["v_measure"])
     files = []

@@ -78,6 +78,15 @@ def contacts(labels: np.ndarray, ndim: int, count: int) -> np.ndarray:
     return table + table.T
 
 
+def largest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`argmax` and `max` along the first axis, several times faster."""
+    best = scores.max(0)
+    where = np.zeros(best.shape, np.int16)
+    for index in range(1, len(scores)):
+        np.maximum(where, (scores[index] == best) * np.int16(index), out=where)
+    return where, best
+
+
 def grown(window: Window, halo: int, shape: tuple[int, ...]) -> tuple[Window, Window]:
     """`window` with a margin of `halo` pixels, and where the window lies within that."""
     outer = tuple(slice(max(s.start - halo, 0), min(s.stop + halo, n)) for s, n in zip(window, shape, strict=True))

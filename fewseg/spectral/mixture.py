@@ -90,11 +90,8 @@ def mean_field(
 
 
 def winners(belief: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The labels and their probabilities. Faster than `argmax` along the first axis."""
-    best = belief.max(0)
-    labels = np.zeros(best.shape, np.int16)
-    for index in range(1, len(belief)):
-        np.maximum(labels, (belief[index] == best) * np.int16(index), out=labels)
+    """The labels and their probabilities."""
+    labels, best = grid.largest(belief)
     labels[best == 0] = grid.UNCLASSIFIED
     return labels, best
 

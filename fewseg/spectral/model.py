@@ -1,7 +1,9 @@
 """A fitted model of any method: fitting it, labelling an image block by block, and its file."""
 
 import json
+import os
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import Layout, SpectralSettings
 
 FORMAT = 2  # 1 had no `shares`
+THREADS = 4  # each holds a block, of up to 100 MB
 MAX_FILE_BYTES = 2**28
 
 
@@ -55,8 +58,12 @@ class Model:
         """Each pixel's cluster and its probability, which takes half the room in a very large image."""
         labels = np.empty(image.shape, np.int16)
         confidence = np.empty(image.shape, np.float32 if labels.size <= 2**24 else np.float16)
-        for window in grid.blocks(image.shape):
+
+        def fill(window: grid.Window) -> None:
             labels[window], confidence[window] = self.core.label(image, window)
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, THREADS)) as threads:
+            list(threads.map(fill, grid.blocks(image.shape)))
         return labels, confidence
 
     def save(self, path: str | Path) -> None:
