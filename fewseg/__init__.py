@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `import fewseg` pulls in neither torch nor Ray.
 _HOMES = {
-    "check": "trainers.survey",
+    "check": "platform.checking",
     "compare": "platform.series.comparison",
     "demo": "platform.demo",
     "evaluate": "imaging.evaluation",

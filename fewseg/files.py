@@ -24,10 +24,14 @@ def home() -> Path:
     return path
 
 
+def digest(*parts: object) -> str:
+    """A file name that follows from `parts`."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
 def cache_path(kind: str, suffix: str, *key: object) -> Path:
     """Where the cache keeps what follows from `key`. Each release has its own entries, as its rules may differ."""
-    digest = hashlib.sha256(repr((__version__, *key)).encode()).hexdigest()[:32]
-    return home() / "cache" / kind / f"{digest}{suffix}"
+    return home() / "cache" / kind / f"{digest(__version__, *key)}{suffix}"
 
 
 @lru_cache(256)
