@@ -1,89 +1,186 @@
-"""Scoring, reading and writing a 512 x 512 x 345 volume, beside MedPy and nibabel."""
+"""Scoring label maps, and reading and writing scans.
 
-import tempfile
-import time
+The peer for scoring is mikan-rs on label maps read by SimpleITK: the fastest of the five tried, the others being
+MedPy, MONAI, SimpleITK's own filters and DeepMind's surface-distance. It gives Dice, HD95 and a mean surface distance,
+uses every core, and checks neither grids nor values. Files are read and written beside the faster of nibabel and
+SimpleITK.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-import nibabel
 import numpy as np
-from medpy.metric import binary
-from scipy import ndimage
 
-from benchmarks.measure import seconds
-from fewseg.imaging.evaluation import evaluate
-from fewseg.imaging.geometry import times
-from fewseg.imaging.phantom import make_case
-from fewseg.imaging.reading import find_scans, read_scan
-from fewseg.imaging.writing import write_labels
+from benchmarks.measure import Row, Took, call, command, python, seconds
 
-SPACING = (0.8, 0.8, 0.8)
-
-
-def _enlarged(array: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    for axis, size in reversed(list(enumerate(shape))):
-        array = array.take(np.arange(size) * array.shape[axis] // size, axis)
-    return array
+SPACING = (2.0, 0.8, 0.8)
+CT = (345, 512, 512)
+# Cases, shape and classes.
+SETS = {
+    "20 small cases, 3 classes": (20, (10, 224, 224), 3),
+    "500 small cases, 3 classes": (500, (10, 224, 224), 3),
+    "one CT of 512 x 512 x 345, 4 classes": (1, CT, 4),
+    "one CT of 256 x 256 x 200, 100 classes": (1, (200, 256, 256), 100),
+}
 
 
-def _write_case(folder: Path, shape: tuple[int, int, int]) -> None:
-    """A synthetic pelvis, its left hip, and a prediction of that which is shifted, rough and has stray islands."""
-    rng = np.random.default_rng(0)
-    image, labels, _ = make_case((48, 96, 96), rng)
-    hip = labels == 2
-    found = ndimage.gaussian_filter(hip + rng.normal(0, 0.3, hip.shape), 0.7) > 0.45
-    noise = rng.integers(-20, 20, shape, np.int16)
-    volumes = {
-        "image": _enlarged(image, shape) + noise,
-        "truth": _enlarged(hip, shape).view(np.uint8),
-        "prediction": np.roll(_enlarged(found, shape), (1, 2, -1), (0, 1, 2)).view(np.uint8),
-    }
-    for name, array in volumes.items():
-        nibabel.save(nibabel.Nifti1Image(array.T, np.diag([*SPACING, 1])), folder / f"{name}.nii.gz")
-
-
-def _load(path: Path) -> np.ndarray:
-    return np.asarray(nibabel.load(path).dataobj)
-
-
-def run(shape: tuple[int, int, int] = (345, 512, 512)) -> list[dict]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        _write_case(folder, shape)
-        image, truth, prediction = (folder / f"{part}.nii.gz" for part in ("image", "truth", "prediction"))
-        ours: dict = {}
-        scoring = seconds(lambda: ours.update(evaluate(prediction, truth)["mean"]))
-
-        # MedPy's ASD would repeat half of HD95's work, so its time is left out, in MedPy's favour.
-        start = time.perf_counter()
-        masks = _load(prediction).T, _load(truth).T
-        spacing = nibabel.load(truth).header.get_zooms()[::-1]
-        theirs = {"dice": binary.dc(*masks), "hd95": binary.hd95(*masks, spacing)}
-        medpy = time.perf_counter() - start
-
-        (item,) = find_scans([image])
-        grid, labels = read_scan(item.source).grid, masks[0]
-        saved = nibabel.Nifti1Image(labels.T, np.diag([*SPACING, 1]))
-        size = times(shape[::-1])
-        return [
-            {
-                "task": f"Evaluate one class, {size}",
-                "ours": scoring,
-                "peer": "nibabel + MedPy (Dice and HD95 only)",
-                "theirs": medpy,
-                "note": ", ".join(f"{key} {ours[key]:.6f} against {value:.6f}" for key, value in theirs.items()),
-            },
-            {
-                "task": f"Read a CT from .nii.gz, {size}",
-                "ours": seconds(lambda: read_scan(image), 2),
-                "peer": "nibabel",
-                "theirs": seconds(lambda: _load(image), 2),
-                "note": "int16",
-            },
-            {
-                "task": f"Write a label map as .nii.gz, {size}",
-                "ours": seconds(lambda: write_labels(labels, item, folder / "out", grid)),
-                "peer": "nibabel",
-                "theirs": seconds(lambda: nibabel.save(saved, folder / "theirs.nii.gz")),
-                "note": "ours includes fsync",
-            },
+def organs(shape: tuple[int, ...], classes: int, seed: int, error: float = 0) -> np.ndarray:
+    """Lumpy balls in the cells of a lattice. With `error`, they are that much off, and have a stray island each."""
+    rng, noise = np.random.default_rng(seed), np.random.default_rng([seed, 1])
+    side = int(np.ceil(classes ** (1 / 3)))
+    labels, size = np.zeros(shape, np.uint8), np.array(shape) // side
+    for value, cell in enumerate(rng.permutation(side**3)[:classes], 1):
+        part = labels[
+            *(slice(i * n, (i + 1) * n) for i, n in zip(np.unravel_index(cell, (side,) * 3), size, strict=True))
         ]
+        centre = rng.uniform(-0.1, 0.1, 3) + noise.normal(0, error, 3)
+        radii = rng.uniform(0.45, 0.8, 3) * noise.normal(1, error, 3)
+        axes = (np.linspace(-1, 1, n + 2, dtype=np.float32)[1:-1] for n in size)
+        z, y, x = np.ix_(*((axis - float(c)) / float(r) for axis, c, r in zip(axes, centre, radii, strict=True)))
+        lumps = 0.2 * np.sin(5 * y + value) * np.sin(4 * x) + 2 * error * np.sin(17 * y) * np.sin(13 * x)
+        part[z**2 + (y**2 + x**2 + lumps) < 1] = value
+        if error:
+            part[*(slice(start, start + 3) for start in noise.integers(0, size))] = value
+    return labels
+
+
+def scan_of(labels: np.ndarray, seed: int) -> np.ndarray:
+    """Noisy tissue in air, with brighter organs."""
+    y, x = np.ix_(*(np.linspace(-1, 1, side) for side in labels.shape[1:]))
+    image = np.random.default_rng(seed).integers(-20, 20, labels.shape, np.int16)
+    image += np.where(y**2 + x**2 < 1.2, 0, -1000).astype(np.int16)
+    return image + labels * np.int16(40)
+
+
+def save(path: Path, array: np.ndarray) -> Path:
+    from fewseg.imaging.formats import family, suffix_of
+    from fewseg.imaging.geometry import Grid
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    family(suffix_of(path)).write(
+        path, array[None], Grid(array.shape, Grid.plain(array.shape, SPACING).matrix), None, {}
+    )
+    return path
+
+
+def loaded(modules: list[str], function: Callable[..., Any], *args: Any) -> Took:
+    """Time a call in a process of its own, where the `modules` that it would import on the way are loaded."""
+    took = call(_after_loading, modules, function, *args)
+    return Took(took.result[0], took.peak_gb, took.result[1])
+
+
+def _after_loading(modules: list[str], function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+    for module in modules:
+        import_module(module)
+    results = []
+    return seconds(lambda: results.append(function(*args))), results[0]
+
+
+def _ours(folder: Path) -> float:
+    import fewseg
+
+    return fewseg.evaluate(folder / "found", folder / "truth")["mean"]["dice"]
+
+
+def _mikan(folder: Path) -> float:
+    import mikan
+    import SimpleITK as sitk
+
+    def dices(path: Path) -> list[float]:
+        truth, found = (
+            sitk.ReadImage(folder / part / path.name, imageIO="NiftiImageIO") for part in ("truth", "found")
+        )
+        scores = mikan.Evaluator(truth, found).labels("all").metrics(["dice", "hd95", "assd"])
+        return [row["dice"] for row in scores.values()]
+
+    with ThreadPoolExecutor(2) as pool:
+        return float(np.mean(list(pool.map(dices, sorted((folder / "truth").iterdir())))))
+
+
+def write_set(folder: Path, cases: int, shape: tuple[int, ...], classes: int) -> Path:
+    for seed in range(cases):
+        for part, error in {"truth": 0, "found": 0.02}.items():
+            save(folder / part / f"case{seed}.nii.gz", organs(shape, classes, seed, error))
+    return folder
+
+
+def _scoring(scratch: Path) -> Iterator[Row]:
+    for number, (title, size) in enumerate(SETS.items()):
+        folder = write_set(scratch / str(number), *size)
+        ours = command("evaluate", folder / "found", folder / "truth", "--json")
+        theirs = python("-m", "benchmarks.evaluation", folder)
+        note = f"Dice {json.loads(ours.result)['mean']['dice']:.5f} against {float(theirs.result):.5f}"
+        yield Row("evaluate", "command", title, ours, "mikan-rs", theirs, note)
+        ours = loaded(["fewseg.imaging.evaluation", "nibabel", "scipy.spatial", "scipy.ndimage"], _ours, folder)
+        yield Row("evaluate", "Python", title, ours, "mikan-rs", loaded(["mikan"], _mikan, folder))
+
+
+def _read(library: str, path: Path) -> None:
+    module = import_module(library)
+    if library == "nibabel":
+        np.asarray(module.load(path).dataobj)
+    elif library != "SimpleITK":
+        module.read_scan(path)
+    else:
+        module.ReadImage(module.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)) if path.is_dir() else path)
+
+
+def _write(library: str, like: Path, shape: tuple[int, ...]) -> float:
+    """The seconds that writing alone takes."""
+    module, labels, path = import_module(library), organs(shape, 4, 0), like.parent / f"{library}{like.name}"
+    if library == "nibabel":
+        return seconds(lambda: module.save(module.Nifti1Image(labels.T, np.eye(4)), path))
+    if library == "SimpleITK":
+        return seconds(lambda: module.WriteImage(module.GetImageFromArray(labels), path, True, 1))
+    from fewseg.imaging.reading import find_scans, read_scan
+
+    (item,), grid = find_scans([like]), read_scan(like).grid
+    return seconds(lambda: module.write_labels(labels, item, path, grid))
+
+
+def _write_series(folder: Path, image: np.ndarray) -> Path:
+    from pydicom import Dataset, uid
+
+    folder.mkdir()
+    header = Dataset()
+    header.SOPClassUID, header.SeriesInstanceUID, header.Modality = uid.CTImageStorage, uid.generate_uid(), "CT"
+    header.ImageOrientationPatient, header.PixelSpacing = [1, 0, 0, 0, 1, 0], list(SPACING[1:])
+    header.RescaleSlope, header.RescaleIntercept = 1, -1024
+    for z, plane in enumerate(image):
+        header.ImagePositionPatient = [0, 0, z * SPACING[0]]
+        header.set_pixel_data((plane + 1024).astype(np.uint16), "MONOCHROME2", 12)
+        header.save_as(folder / f"{z}.dcm", enforce_file_format=True)
+    return folder
+
+
+def _files(scratch: Path) -> Iterator[Row]:
+    formats = [f"fewseg.imaging.formats.{name}" for name in ("nifti", "itk", "dicom")]
+    for shape in ((35, 512, 512), CT):
+        image, size = scan_of(organs(shape, 4, 0), 0), " x ".join(map(str, shape[::-1]))
+        paths = {kind: save(scratch / size / f"ct{kind}", image) for kind in (".nii.gz", ".nrrd")}
+        for kind, path in (paths | {"DICOM": _write_series(scratch / size / "series", image)}).items():
+            libraries = ["SimpleITK", "nibabel"][: 1 + (kind == ".nii.gz")]
+            theirs = {library: loaded([library], _read, library, path) for library in libraries}
+            peer = min(theirs, key=lambda library: theirs[library].seconds)
+            ours = loaded(["fewseg.imaging.reading", *formats], _read, "fewseg.imaging.reading", path)
+            yield Row("read a scan", "Python", f"{size}, {kind}", ours, peer, theirs[peer])
+        libraries = "fewseg.imaging.writing", "SimpleITK", "nibabel"
+        times = {library: Took(call(_write, library, paths[".nii.gz"], shape).result) for library in libraries}
+        peer = min(libraries[1:], key=lambda library: times[library].seconds)
+        yield Row(
+            "write a label map", "Python", f"{size}, .nii.gz", times[libraries[0]], peer, times[peer], "ours syncs"
+        )
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    yield from _scoring(scratch)
+    yield from _files(scratch)
+
+
+if __name__ == "__main__":
+    print(_mikan(Path(sys.argv[1])))

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import ndimage
 
 from fewseg.imaging.classes import IGNORE
+from fewseg.imaging.metrics import bounding_box
 
 _TOUCHING = np.ones((3, 3, 3), bool)
 
 
 def _boxes(labels: np.ndarray) -> dict[int, tuple[slice, ...]]:
-    found = enumerate(ndimage.find_objects(labels, IGNORE - 1), start=1)
+    found = enumerate(ndimage.find_objects(labels, IGNORE - 1) if labels.size else (), start=1)
     return {index: box for index, box in found if box is not None}
 
 
@@ -24,6 +25,7 @@ def _pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def in_one_piece(labels: np.ndarray) -> dict[int, bool]:
     """For each class present: is it one piece, but for specks that a brush leaves?"""
+    labels = labels[bounding_box(labels)]
     sizes = {index: _pieces(labels[box] == index)[1] for index, box in _boxes(labels).items()}
     return {index: bool(size.max() >= 0.98 * size.sum()) for index, size in sizes.items()}
 

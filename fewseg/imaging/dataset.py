@@ -169,6 +169,8 @@ def open_dataset(path: Path | str, settings: DataSettings | None = None) -> Data
     patients = find_patients(found, settings.patient_pattern, problems, notes)
     if repaired := [entry.name for entry, facts in found if facts["repaired"]]:
         notes.append(f"NaN or infinite voxels in {some(repaired)} are read as the image's lowest value.")
+    if 0 < len(bare := [entry.name for entry, facts in found if not facts["grid"]["affine"]]) < len(found):
+        notes.append(f"No spacing is known for {some(bare)}, so the plan uses none. See that cases.csv lists them.")
     if twice := [name for name, count in Counter(entry.name for entry, _ in found).items() if count > 1]:
         problems.append(f"Listed more than once: {some(twice)}. List each case once.")
     roles = _roles([(entry, patient) for (entry, _), patient in zip(found, patients, strict=True)], listing, settings)

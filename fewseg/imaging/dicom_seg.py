@@ -8,7 +8,6 @@ import numpy as np
 from fewseg import __version__
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
-from fewseg.imaging.formats import family
 from fewseg.imaging.pictures import palette
 from fewseg.imaging.sources import Input, dicom_files
 from fewseg.imaging.writing import new_file
@@ -40,11 +39,12 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
     import highdicom
     from pydicom.sr.codedict import codes
 
+    from fewseg.imaging.formats.dicom_headers import sorted_series
     from fewseg.imaging.formats.seg import VALUE_NOTE
 
     if not (files := dicom_files(like.source)):
         raise FewsegError(f"{like.source} is not DICOM, so no DICOM SEG can refer to it. Ask for a plain label map.")
-    slices = family(".dcm").sorted_series(files)
+    slices = sorted_series(files)
     _complete(slices)
     algorithm = highdicom.AlgorithmIdentificationSequence("fewseg", codes.DCM.ArtificialIntelligence, __version__)
     segments = [

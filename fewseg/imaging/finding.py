@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.formats import SUFFIXES, family, stem_of, suffix_of
+from fewseg.imaging.formats import SUFFIXES, stem_of, suffix_of
 from fewseg.imaging.naming import composed, pair
 from fewseg.imaging.sources import Input, Source, dicom_among, entries, is_dicom
 from fewseg.imaging.tables import listed_spacings
@@ -19,8 +19,10 @@ _CHANNEL = re.compile(r"(.+)_(000\d|00[1-9]\d)")
 
 def _series(folder: Path, files: list[Path], name: str) -> list[Input]:
     """An input for each DICOM series among the files of one folder."""
+    from fewseg.imaging.formats.dicom_headers import series_in
+
     try:
-        groups = family(".dcm").series_in(files)
+        groups = series_in(files)
     except Exception:  # reading it will name the cause, without stopping the other scans
         return [Input(name, Source(tuple(files), "dicom") if files[1:] else Source(tuple(files)))]
     found = []
@@ -35,8 +37,10 @@ def _series(folder: Path, files: list[Path], name: str) -> list[Input]:
 
 def _is_drawing(path: Path) -> bool:
     """Whether a DICOM file holds segments or contours. One too damaged to tell is left for its reader to explain."""
+    from fewseg.imaging.formats.dicom_headers import modality_of
+
     with suppress(Exception):
-        return family(".dcm").modality_of(path) in ("SEG", "RTSTRUCT", "")
+        return modality_of(path) in ("SEG", "RTSTRUCT", "")
     return True
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import permutations, product
 from typing import Any
 
@@ -51,7 +51,7 @@ class Grid:
             return self
         return replace(self, other=np.array(affine, float))
 
-    @property
+    @cached_property
     def spacing(self) -> tuple[float, ...] | None:
         if self.affine is None:
             return None
@@ -150,6 +150,12 @@ def reordered(array: np.ndarray, grid: Grid, order: Any, flips: Any) -> tuple[np
 def canonical(array: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
     """A view whose last three axes run most nearly towards superior, posterior and left; a lone slice comes first."""
     return reordered(array, grid, *_nearest_order(grid))
+
+
+def canonical_sizes(grid: Grid) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
+    """The shape and spacing that `canonical` gives."""
+    order, spacing = _nearest_order(grid)[0], grid.spacing
+    return tuple(grid.shape[axis] for axis in order), spacing and tuple(spacing[axis] for axis in order)
 
 
 def restore(array: np.ndarray, grid: Grid) -> np.ndarray:

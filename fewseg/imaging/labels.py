@@ -116,7 +116,10 @@ def _ignore_blank_slices(indices: np.ndarray, grid: Grid) -> np.ndarray:
 
 
 def class_indices(label: LabelMap, classes: ClassTable) -> np.ndarray:
-    indices = classes.encode(label.array, renumbering(label.segments, classes.segments))
+    """The result may be the label map's own array."""
+    indices, changes = label.array, renumbering(label.segments, classes.segments)
+    if changes or indices.dtype != np.uint8 or any(classes.index(value) != value for value in label.values):
+        indices = classes.encode(indices, changes)
     if classes.sparse:  # judged before picking classes: a slice with any class drawn on it has been looked at
         indices[_ignore_blank_slices((label.array != 0).astype(np.uint8), label.grid) == IGNORE] = IGNORE
     return indices

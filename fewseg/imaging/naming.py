@@ -18,8 +18,10 @@ _PATIENT = (
 
 
 def composed(text: str) -> str:
-    """One spelling of each accent: macOS stores "é" as two characters, and a keyboard types it as one."""
-    return unicodedata.normalize("NFC", text)
+    """One spelling for what looks alike: macOS stores "é" as two characters, and pasted text has odd spaces."""
+    if text.isascii():
+        return text
+    return "".join(letter for letter in unicodedata.normalize("NFKC", text) if unicodedata.category(letter) != "Cf")
 
 
 def names_a_label(name: str) -> bool:

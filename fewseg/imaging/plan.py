@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.geometry import Grid, canonical, times
+from fewseg.imaging.geometry import Grid, canonical, canonical_sizes, times
 from fewseg.settings import Settings
 
 Scaling = Literal["percentile", "slice"]
@@ -59,9 +59,9 @@ class Layout(Settings):
 
     def view(self, array: np.ndarray, grid: Grid) -> np.ndarray:
         """`array` (..., z, y, x) on `grid`, as the network sees it. Writing to the view writes to `array`."""
-        array, upright = canonical(array, grid)
+        array = canonical(array, grid)[0]
         if self.dims == 2:
-            array = np.moveaxis(array, slice_axis(upright) - 3, -3)
+            array = np.moveaxis(array, _slice_axis(*canonical_sizes(grid)) - 3, -3)
         if self.crop:
             sides = zip(array.shape[-len(self.crop) :], self.crop, strict=True)
             kept: Any = ..., *(slice(max(0, side - keep) // 2, (side + keep) // 2) for side, keep in sides)
@@ -70,20 +70,20 @@ class Layout(Settings):
 
     def extent(self, grid: Grid) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
         """The shape of a `view`, and its spacing if known."""
-        nothing = np.broadcast_to(np.uint8(0), grid.shape)
-        upright = canonical(nothing, grid)[1]
-        first = slice_axis(upright) if self.dims == 2 else 0
+        shape, spacing = canonical_sizes(grid)
+        first = _slice_axis(shape, spacing) if self.dims == 2 else 0
         order = [first, *(axis for axis in range(3) if axis != first)]
-        spacing = None if upright.spacing is None else tuple(float(upright.spacing[axis]) for axis in order)
-        return self.view(nothing, grid).shape, spacing
+        limits = (*[max(shape)] * 3, *(self.crop or ()))[-3:]
+        kept = tuple(min(shape[axis], limit) for axis, limit in zip(order, limits, strict=True))
+        return kept, spacing and tuple(spacing[axis] for axis in order)
 
 
-def slice_axis(grid: Grid) -> int:
+def _slice_axis(shape: tuple[int, ...], spacing: tuple[float, ...] | None) -> int:
     """The axis along which a scan was acquired slice by slice: the flat one, else the clearly thickest."""
-    if 1 in grid.shape:
-        return grid.shape.index(1)
-    thickness = 1 / np.array(grid.shape) ** 0.5 if grid.spacing is None else np.array(grid.spacing)
-    return int(thickness.argmax()) if thickness.max() > 1.6 * np.median(thickness) else 0
+    if 1 in shape:
+        return shape.index(1)
+    thickness = spacing or tuple(1 / side**0.5 for side in shape)
+    return thickness.index(max(thickness)) if max(thickness) > 1.6 * sorted(thickness)[1] else 0
 
 
 class Preparation(Layout):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,28 +11,32 @@ import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.files import cache_path
-from fewseg.imaging.classes import IGNORE, ClassTable
+from fewseg.imaging.classes import IGNORE, ClassTable, values_in
 from fewseg.imaging.dataset import Case, Dataset, read_case
+from fewseg.imaging.geometry import Scan
 from fewseg.imaging.plan import Axis, Layout, Plan, PlanSettings
 from fewseg.imaging.remembering import recall, remember
 
 # More labelled cases than this add time, and little knowledge.
 _STUDIED_CASES = 32
 
+Reader = Callable[[Case, ClassTable], tuple[Scan, np.ndarray | None]]
 
-def make_plan(dataset: Dataset, settings: PlanSettings) -> Plan:
+
+def make_plan(dataset: Dataset, settings: PlanSettings, read: Reader = read_case) -> Plan:
+    """A caller that wants the labelled cases too can give `read`, and so spare reading them twice."""
     if not dataset.labelled:
         raise FewsegError("No training case has a label map, so there is nothing to plan from.")
     modalities = [case.modality for case in dataset.labelled]  # a dataset.json may change them, and no voxel
     path = cache_path("plans", ".json", dataset.fingerprint, dataset.classes, modalities, settings)
     if known := recall(path):
         return Plan.model_validate(known)
-    plan = _derive(dataset, settings)
+    plan = _derive(dataset, settings, read)
     remember(path, plan.model_dump(mode="json"))
     return plan
 
 
-def _derive(dataset: Dataset, settings: PlanSettings) -> Plan:
+def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
     cases = [*dataset.labelled, *dataset.unlabelled]
     layout = Layout(dims=settings.dims or _dims(cases, settings), crop=settings.crop)
     for name in ("spacing", "patch"):
@@ -44,22 +48,21 @@ def _derive(dataset: Dataset, settings: PlanSettings) -> Plan:
 
     with ThreadPoolExecutor(2) as pool:
         studied = dataset.labelled[:_STUDIED_CASES]
-        studies = list(pool.map(lambda case: _study(case, dataset.classes, layout), studied))
+        studies = list(pool.map(lambda case: _study(*read(case, dataset.classes), layout), studied))
     windows = _windows(studies, settings)
     sided = _agreed([study.sided for study in studies], 0.5)
     upright = _upright(all(case.grid.oriented for case in cases), layout.dims, any(s.is_ct.any() for s in studies))
     free: tuple[Axis, ...] = ("x",) if upright else ("z", "y", "x")[-layout.dims :]
     flips = settings.flips if settings.flips is not None else () if sided else free
     covered = math.prod(sizes["patch"]) / math.prod(sizes["typical"])
+    foreground = round(float(np.clip(1 - covered, 0.2, 0.6)), 2)
     return Plan(
         **layout.model_dump(),
         **sizes,
         windows=windows,
         scaling=settings.scaling,
         median=settings.median,
-        foreground=round(float(np.clip(1 - covered, 0.2, 0.6)), 2)
-        if settings.foreground is None
-        else settings.foreground,
+        foreground=foreground if settings.foreground is None else settings.foreground,
         flips=flips,
         turns=layout.dims == 2 and {"y", "x"} <= set(flips) if settings.turns is None else settings.turns,
         sided=sided,
@@ -141,10 +144,9 @@ class _Study:
     one_piece: dict[int, bool]
 
 
-def _study(case: Case, classes: ClassTable, layout: Layout) -> _Study:
+def _study(scan: Scan, labels: np.ndarray | None, layout: Layout) -> _Study:
     from fewseg.imaging import anatomy  # SciPy is slow to load, and a cached plan needs none
 
-    scan, labels = read_case(case, classes)
     assert labels is not None
     image, labels = layout.view(scan.array, scan.grid), np.ascontiguousarray(layout.view(labels, scan.grid))
     coarse = tuple(slice(None, None, max(1, side // 192)) for side in labels.shape)
@@ -152,7 +154,8 @@ def _study(case: Case, classes: ClassTable, layout: Layout) -> _Study:
     low, high = np.percentile(values, [0.5, 99.99], axis=1)
     # Air is at -1000 HU, and padding no lower than -3024; signed MRI has no such floor.
     is_ct = (scan.modality == "CT") | ((low > -3100) & (low < -850) & (high > 50) & (high < 32000))
-    ranges = [np.percentile(values[:, owners == index], [1, 99], axis=1) for index in np.setdiff1d(owners, [0, IGNORE])]
+    drawn = [index for index in values_in(owners) if index not in (0, IGNORE)]
+    ranges = [np.percentile(values.compress(owners == index, axis=1), [1, 99], axis=1) for index in drawn]
     spread = np.array(ranges) if ranges else np.full((1, 2, len(image)), np.nan)
     upright = _upright(scan.grid.oriented, layout.dims, bool(is_ct.any()))
     return _Study(

@@ -19,8 +19,7 @@ _SPACINGS = ("spacing_z", "spacing_y", "spacing_x")
 
 def read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))  # UTF-8, 16 or 32, with or without a byte order mark
+        return path.read_text(json.detect_encoding(path.read_bytes()))  # UTF-8, 16 or 32, marked or not
     except UnicodeDecodeError:
         raise FewsegError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from None
 

@@ -108,6 +108,7 @@ def test_training_cases_that_exist_only_as_slices(ssl4mis, put, volume):
 def test_spacings_come_from_cases_csv(ssl4mis):
     (ssl4mis / "cases.csv").write_text("case;spacing_z;spacing_y;spacing_x\npatient009_frame01;10;1,5;1,25\n")
     assert [case.grid.spacing for case in opened(ssl4mis).labelled[:2]] == [(10, 1.5, 1.25), None]
+    assert "No spacing is known for patient009_frame02" in opened(ssl4mis).notes[0]
 
 
 def test_a_warm_open_reads_only_what_changed(plain, put, volume, monkeypatch):
@@ -276,6 +277,7 @@ def test_values_survive_encoding(values):
         "\ufeffImage;Label;Patient;Split\r\nimages\\c0.nii;labels\\c0.nii;A;Train\r\nimages\\c1.nii;NA;B;\r\n;;;\r\n",
         'My study\n\n"split","patient","mask","image"\ntrain, A ,labels/c0.nii, images/c0.nii\n,B,,images/c1.nii',
         "image\tlabel\tpatient\nimages/c0.nii\tlabels/c0.nii\tA\nimages/c1.nii\t\tB\n",
+        "image,label,patient\rimages/c0.nii,labels/c0.nii\u200b,A\rimages/c1.nii,,B\r",
     ],
 )
 def test_a_manifest_as_spreadsheets_save_it(plain, text):

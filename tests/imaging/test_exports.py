@@ -193,6 +193,19 @@ def test_each_dicom_slice_has_its_own_rescaling(tmp_path, put_series, volume):
     assert np.array_equal(read_scan(item.source).array[0].T, (image.T + 1024) * (1 + np.arange(5) / 2) - 1024)
 
 
+@pytest.mark.parametrize(("bits", "signed"), [(12, 0), (12, 1), (16, 0), (16, 1)])
+@pytest.mark.parametrize("syntax", [pydicom.uid.ExplicitVRLittleEndian, pydicom.uid.ImplicitVRLittleEndian])
+def test_uncompressed_ct_reads_as_gdcm_reads_it(tmp_path, put_series, volume, bits, signed, syntax):
+    for seed, path in enumerate(put_series(tmp_path, volume()[0]).iterdir()):
+        header = pydicom.dcmread(path)
+        header.update({"BitsStored": bits, "HighBit": bits - 1, "PixelRepresentation": signed})
+        header.PixelData = np.random.default_rng(seed).bytes(len(header.PixelData))
+        header.file_meta.TransferSyntaxUID = syntax
+        header.save_as(path)
+    theirs = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path)))
+    assert np.array_equal(read_scan(tmp_path).array[0], sitk.GetArrayFromImage(theirs))
+
+
 def test_dicom_slices_that_drift_from_an_even_spacing_are_refused(tmp_path, put_series):
     heights = np.cumsum([2.5] * 10 + [2.9] * 10).round(1).tolist()
     with pytest.raises(FewsegError, match=r"2\.5 to 2\.9 mm apart"):

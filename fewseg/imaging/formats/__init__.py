@@ -15,7 +15,7 @@ from fewseg.imaging.geometry import Grid, times
 
 MAX_VOXELS = 2**31
 voxel_limit = ContextVar("voxel_limit", default=MAX_VOXELS)  # lowered while an upload is read
-CHUNK = 1 << 22
+CHUNK = 1 << 20
 CUT_SHORT = "it ends before its last voxel. Copy or export it again."
 _FAMILIES = {
     "nifti": (".nii.gz", ".nii"),

@@ -9,7 +9,7 @@ import numpy as np
 import pydicom
 
 from fewseg.imaging.formats import CUT_SHORT, Refusal, Stored, check_size
-from fewseg.imaging.formats.dicom import frame_fields, stack_grid
+from fewseg.imaging.formats.dicom_headers import frame_fields, stack_grid
 from fewseg.imaging.formats.segments import flattened
 from fewseg.imaging.geometry import Grid
 

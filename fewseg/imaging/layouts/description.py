@@ -1,6 +1,7 @@
 """Class names, channels and modality from a Decathlon or nnU-Net dataset.json."""
 
 import json
+import re
 from pathlib import Path
 
 from fewseg.imaging.layouts.listing import Listing
@@ -15,9 +16,10 @@ def _labels(labels: dict[str, object]) -> dict[int, str]:
                 continue
             (value,) = value
         number, name = (key, value) if key.strip().isdigit() and not str(value).isdigit() else (value, key)
-        if float(str(number)) % 1 or int(float(str(number))) in names:
-            raise ValueError(f"the label {name!r} needs a whole number of its own")
-        names[int(float(str(number)))] = str(name).strip()
+        whole = re.fullmatch(r"\s*(-?\d+)(\.0*)?\s*", str(number))
+        if not whole or int(whole[1]) in names:
+            raise ValueError(f"the label {name!r} needs a whole number of its own, not {number}")
+        names[int(whole[1])] = str(name).strip()
     return names
 
 
@@ -35,5 +37,7 @@ def describe(listing: Listing, folder: Path) -> Listing:
     listing.not_labelled = next((value for value, name in names.items() if name == "ignore"), None)
     listing.names = {value: name for value, name in names.items() if value != listing.not_labelled}
     listing.channels = len(kinds) if len(kinds) > 1 else None
-    listing.modality = {"CT": "CT", "MRI": "MR", "MR": "MR"}.get("+".join({str(kind).upper() for kind in kinds}))
+    listing.modality = {"CT": "CT", "MRI": "MR", "MR": "MR"}.get(
+        "+".join({str(kind).strip().upper() for kind in kinds})
+    )
     return listing

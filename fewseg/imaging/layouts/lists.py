@@ -15,9 +15,7 @@ from fewseg.imaging.tables import listed_spacings, read_text
 
 def _read_list(path: Path) -> list[str]:
     lines = (line.strip().strip("\"',;").replace("\\", "/") for line in composed(read_text(path)).splitlines())
-    return [
-        stem_of(Path(line.strip())) for line in lines if line.strip("\ufeff\u200b\x1a") and not line.startswith("#")
-    ]
+    return [stem_of(Path(line.strip())) for line in lines if line.strip("\x1a") and not line.startswith("#")]
 
 
 def from_lists(root: Path, lists: dict[str, Path]) -> Listing:

@@ -44,7 +44,7 @@ def from_manifest(path: Path) -> Listing:
     spellings: dict[str, str] = {}
     for line, row in rows:
         cells = {column: "" if text.casefold() in _EMPTY else text for column, text in row.items()}
-        where, word = f"{path}, line {line}", cells.get("split", "").casefold()
+        where, word = f"{path}, line {line}", composed(cells.get("split", "")).casefold()
         images = tuple(located(text) for column, text in cells.items() if text and re.fullmatch(r"image_?\d*", column))
         label = located(cells["label"]) if cells.get("label") else None
         if not cells["image"]:
