@@ -152,16 +152,16 @@ def test_two_workers_match_one(data, tmp_path, two_workers, name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_learns_the_phantom(data, tmp_path, name):
-    settings = {"steps": 100, "batch": 4, "network.width": 8, "plan.patch": [24, 24], "plan.context": 0.75}
+    settings = {"steps": 160, "batch": 4, "network.width": 8, "plan.patch": [24, 24], "plan.context": 0.75}
     settings |= {"warmup.start": 0.5, "warmup.shape": "linear", "ema.decay": 0.8}
     spec, reporter = spec_for(data, name, **settings), Recorder()
     loop = build_loop(spec, inspect_job(spec), tmp_path, reporter)
     loop.run()
     halfway, last = (row["validation/dice"] for row in reporter.rows if "validation/dice" in row)
-    assert last > max(0.3, 0.75 * halfway)  # Untrained scores about 0, and so would a collapsed run.
+    assert last > max(0.45, halfway)
     if METHODS[name].uses_unlabelled:
         terms = {key: value for key, value in reporter.rows[-1].items() if key.startswith("loss/")}
-        assert loop.progress.warmup_start == 50 and reporter.rows[-1]["weight"] >= 0.3
+        assert loop.progress.warmup_start == 80 and reporter.rows[-1]["weight"] >= 0.3
         assert len(terms) > 2 and min(terms.values()) > 0
 
 
