@@ -66,7 +66,12 @@ def search_view(result: dict[str, Any], data: str) -> list[RenderableType]:
         return [options.detached_view(result)]
     best, defaults, keys = result["best"], result["trials"][0], list(result["space"])
     rows = [
-        (t["number"], t["state"].lower(), t["dice"] and f"{t['dice']:.4f}", *map(t["params"].get, keys))
+        (
+            t["number"],
+            t["state"].lower(),
+            None if t["dice"] is None else f"{t['dice']:.4f}",
+            *map(t["params"].get, keys),
+        )
         for t in result["trials"]
     ]
     view: list[RenderableType] = [table(("Trial", "State", "Dice", *(key.replace(".", ".\n") for key in keys)), rows)]

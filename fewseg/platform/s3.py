@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, home
+from fewseg.files import atomic, digest, home
 from fewseg.platform.environment import redacted
 from fewseg.platform.faults import Unreachable
 
@@ -70,12 +70,12 @@ def local(place: str | Path) -> Path:
     with _connection(url) as client:
         entries = _found(client, url)
         origin = f"{client.meta.endpoint_url}/{bucket}"
-        copy = home() / "s3" / "sets" / _digest(origin, key, entries) / (PurePosixPath(key).name or bucket)
+        copy = home() / "s3" / "sets" / digest(origin, key, entries) / (PurePosixPath(key).name or bucket)
         copy.parent.mkdir(parents=True, exist_ok=True)
         paths, objects = [_below(entry.key, key, url) for entry in entries], home() / "s3" / "objects"
 
         def fetch(entry: Entry) -> Path:
-            cached = objects / _digest(origin, entry)
+            cached = objects / digest(origin, entry)
             if not _is_whole(cached, entry):
                 _download(client, bucket, entry, cached)
             return cached
@@ -233,7 +233,3 @@ def _in_parallel(work: Callable[[Any], T], items: Sequence[Any], description: st
 def _hash(path: Path, algorithm: str) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
