@@ -21,15 +21,11 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Report a data set's cases, classes, split and plan, and list every problem."""
+    from fewseg.platform import checking
     from fewseg.settings import parse_assignments
-    from fewseg.trainers import survey
 
     settings = parse_assignments(assignments or ())
-    if "://" in data:  # its file locks take a tenth of a warm check to load
-        from fewseg.platform import s3
-
-        data = str(s3.local(data))
-    report = survey.check(data, labelled=labelled, preset=preset, config=config, settings=settings, out=out)
+    report = checking.check(data, labelled=labelled, preset=preset, config=config, settings=settings, out=out)
     emit(report, as_json, *_view(report))
     if report["problems"]:
         listed = "".join(f"\n- {problem}" for problem in report["problems"])

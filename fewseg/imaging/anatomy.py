@@ -1,5 +1,6 @@
 """What label maps show about their classes: which are one piece, and which belong to one side of the body."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -23,11 +24,36 @@ def _pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pieces, np.bincount(pieces[mask])[1:]
 
 
-def in_one_piece(labels: np.ndarray) -> dict[int, bool]:
-    """For each class present: is it one piece, but for specks that a brush leaves?"""
-    labels = labels[bounding_box(labels)]
-    sizes = {index: _pieces(labels[box] == index)[1] for index, box in _boxes(labels).items()}
-    return {index: bool(size.max() >= 0.98 * size.sum()) for index, size in sizes.items()}
+def lone_pieces(labels: np.ndarray) -> dict[int, np.ndarray | None]:
+    """For each class present, its box as (2, 3) shares of the scan; None unless it is one piece but for specks."""
+    around = bounding_box(labels)
+    drawn, corner = labels[around], [part.start for part in around]
+    found: dict[int, np.ndarray | None] = {}
+    for index, box in _boxes(drawn).items():
+        sizes = _pieces(drawn[box] == index)[1]
+        ends = np.array([[part.start for part in box], [part.stop for part in box]]) + corner
+        found[index] = ends / labels.shape if sizes.max() >= 0.98 * sizes.sum() else None
+    return found
+
+
+def single_organs(cases: Sequence[tuple[str, dict[int, np.ndarray | None]]], flat: bool) -> tuple[int, ...]:
+    """The classes that can be trusted to be one piece, given each case's patient and `lone_pieces`.
+
+    A few scans may each hold one lesion by chance. So a class must also keep its place from patient to patient, as an
+    organ does; or, if there is one patient, be too large for a lesion. `flat` scans have no depth to judge by.
+    """
+
+    def meet(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+        return a is not None and b is not None and bool((np.minimum(a[1], b[1]) > np.maximum(a[0], b[0])).all())
+
+    def trusted(index: int) -> bool:
+        boxes = [pieces[index] for _, pieces in cases if index in pieces]
+        if any(box is None for box in boxes):
+            return False
+        pairs = [meet(a.get(index), b.get(index)) for (one, a), (other, b) in combinations(cases, 2) if one != other]
+        return bool(np.mean(pairs) >= 0.5 if pairs else np.ptp(np.array(boxes), axis=1)[:, int(flat) :].max() >= 0.4)
+
+    return tuple(filter(trusted, sorted({index for _, pieces in cases for index in pieces})))
 
 
 def keep_largest(labels: np.ndarray, classes: tuple[int, ...]) -> None:

@@ -123,7 +123,7 @@ def scores_table(scores: Mapping[str, Any], title: str | None = None) -> Table:
         numbers = [None if row[m] is None else f"{row[m]:.{2 if m in ('hd95', 'asd') else 4}f}" for m in METRICS]
         return [name, *numbers, row["missed"], row["spurious"]]
 
-    unit = scores["unit"]
+    unit = scores["unit"][:3]  # "voxels" would not fit in 80 columns
     columns = ["Class", "Dice", f"HD95\n({unit})", f"ASD\n({unit})", "IoU", "Recall", "Accuracy", "Missed", "Spurious"]
     rows = [
         cells(row["name"] if row["name"] == f"class {value}" else f"{value} {row['name']}", row)

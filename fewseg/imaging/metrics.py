@@ -12,7 +12,7 @@ from fewseg.imaging.distances import distances, padded, surfaces
 
 METRICS = ("dice", "hd95", "asd", "iou", "recall", "accuracy")
 _COUNTS = ("missed", "spurious")
-_SLAB = 1 << 20
+_SLAB = 1 << 18  # voxels that stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,13 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     return tuple(box)
 
 
-def _sizes(labels: np.ndarray) -> np.ndarray:
-    """How many voxels each class has."""
-    flat = labels.reshape(-1)
-    parts = (flat[start : start + _SLAB] for start in range(0, len(flat), _SLAB))
-    return sum((np.bincount(*runs(part), 256) for part in parts), np.zeros(256)).astype(int)
+def _sizes(prediction: np.ndarray, truth: np.ndarray) -> list[list[int]]:
+    """For each class, how many voxels it has in the prediction, in the truth and in both."""
+    sizes = np.zeros((3, 256))
+    for start in range(0, truth.size, _SLAB):
+        found, true = (labels.reshape(-1)[start : start + _SLAB] for labels in (prediction, truth))
+        sizes += [np.bincount(*runs(part), 256) for part in (found, true, true * (found == true).view(np.uint8))]
+    return sizes.T.astype(int).tolist()
 
 
 def _score_class(predicted: int, present: int, both: int, voxels: int, hd95: float, asd: float) -> dict[str, Any]:
@@ -66,14 +68,15 @@ def score_case(prediction: np.ndarray, truth: np.ndarray, spacing: Sequence[floa
     if truth.max() == IGNORE:
         known = truth != IGNORE
         prediction, truth, voxels = prediction * known, truth * known, int(np.count_nonzero(known))
-    box, mm = bounding_box(prediction | truth), tuple(steps.tolist())
+    boxes = zip(bounding_box(prediction), bounding_box(truth), strict=True)
+    box, mm = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in boxes), tuple(steps.tolist())
     prediction, truth = padded(prediction[box], mm), padded(truth[box], mm)
-    sizes = [_sizes(labels).tolist() for labels in (prediction, truth, truth * (prediction == truth).view(np.uint8))]
+    sizes = _sizes(prediction, truth)
     ours, theirs = surfaces(prediction), surfaces(truth)
     outward, inward = distances(ours, theirs, mm), distances(theirs, ours, mm)
     scores = []
     for index in range(1, classes):
-        predicted, present, both = (size[index] for size in sizes)
+        predicted, present, both = sizes[index]
         hd95 = asd = penalty
         if predicted and present:
             hd95 = float(np.percentile(np.append(outward[ours.of(index)], inward[theirs.of(index)]), 95))

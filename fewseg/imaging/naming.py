@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-_IMAGE = r"images?|imaging|img|data|volume"
+_IMAGE = r"images?|imaging|img|data|volumes?|scans?"
 _LABEL = r"labels?|labelmap|lbl|masks?|segs?|segmentations?|gt|ground[ _-]?truth|annotations?"
 _ROLE = rf"{_IMAGE}|{_LABEL}|pred|prediction"
 _AFFIXES = re.compile(rf"^({_ROLE})[ _.-]?(?=\d)|^({_ROLE})[ _.-]|(([ _.-]|(?<=\d))({_ROLE})|[ _.-](\d+label|nii))+$")

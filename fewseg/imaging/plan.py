@@ -48,7 +48,7 @@ class PlanSettings(Settings):
     turns: bool | None = None
     """Whether training may turn slices by quarter-turns."""
     clean: bool = True
-    """Whether a class that is one piece in every labelled case keeps only its largest piece, in drafts too."""
+    """Whether a class that is one piece, in one place, in the labelled cases keeps only its largest, in drafts too."""
 
 
 class Layout(Settings):
@@ -133,7 +133,7 @@ class Plan(Preparation):
     sided: tuple[int, ...] = ()
     """Indices of the classes that belong to one side."""
     one_piece: tuple[int, ...] = ()
-    """Indices of the classes that were one piece in every labelled case."""
+    """Indices of the classes that were one piece in every labelled case, and no lesion by their place or size."""
 
     @property
     def flip_axes(self) -> tuple[int, ...]:

@@ -27,8 +27,8 @@ def make_plan(dataset: Dataset, settings: PlanSettings, read: Reader = read_case
     """A caller that wants the labelled cases too can give `read`, and so spare reading them twice."""
     if not dataset.labelled:
         raise FewsegError("No training case has a label map, so there is nothing to plan from.")
-    modalities = [case.modality for case in dataset.labelled]  # a dataset.json may change them, and no voxel
-    path = cache_path("plans", ".json", dataset.fingerprint, dataset.classes, modalities, settings)
+    about = [(case.modality, case.patient) for case in dataset.labelled]  # these can change while no voxel does
+    path = cache_path("plans", ".json", dataset.fingerprint, dataset.classes, about, settings)
     if known := recall(path):
         return Plan.model_validate(known)
     plan = _derive(dataset, settings, read)
@@ -37,6 +37,8 @@ def make_plan(dataset: Dataset, settings: PlanSettings, read: Reader = read_case
 
 
 def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
+    from fewseg.imaging import anatomy  # SciPy is slow to load, and a cached plan needs none
+
     cases = [*dataset.labelled, *dataset.unlabelled]
     layout = Layout(dims=settings.dims or _dims(cases, settings), crop=settings.crop)
     for name in ("spacing", "patch"):
@@ -50,12 +52,14 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
         studied = dataset.labelled[:_STUDIED_CASES]
         studies = list(pool.map(lambda case: _study(*read(case, dataset.classes), layout), studied))
     windows = _windows(studies, settings)
-    sided = _agreed([study.sided for study in studies], 0.5)
+    sided = _agreed([study.sided for study in studies])
     upright = _upright(all(case.grid.oriented for case in cases), layout.dims, any(s.is_ct.any() for s in studies))
     free: tuple[Axis, ...] = ("x",) if upright else ("z", "y", "x")[-layout.dims :]
     flips = settings.flips if settings.flips is not None else () if sided else free
     covered = math.prod(sizes["patch"]) / math.prod(sizes["typical"])
     foreground = round(float(np.clip(1 - covered, 0.2, 0.6)), 2)
+    pieces = [(case.patient, study.pieces) for case, study in zip(studied, studies, strict=True)]
+    flat = any(1 in case.grid.shape for case in studied)
     return Plan(
         **layout.model_dump(),
         **sizes,
@@ -66,7 +70,7 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
         flips=flips,
         turns=layout.dims == 2 and {"y", "x"} <= set(flips) if settings.turns is None else settings.turns,
         sided=sided,
-        one_piece=_agreed([study.one_piece for study in studies], 1.0) if settings.clean else (),
+        one_piece=anatomy.single_organs(pieces, flat) if settings.clean else (),
     )
 
 
@@ -141,11 +145,11 @@ class _Study:
     ranges: np.ndarray
     """The lowest and the highest usual intensity of any structure, (2, channels)."""
     sided: dict[int, bool]
-    one_piece: dict[int, bool]
+    pieces: dict[int, np.ndarray | None]
 
 
 def _study(scan: Scan, labels: np.ndarray | None, layout: Layout) -> _Study:
-    from fewseg.imaging import anatomy  # SciPy is slow to load, and a cached plan needs none
+    from fewseg.imaging import anatomy
 
     assert labels is not None
     image, labels = layout.view(scan.array, scan.grid), np.ascontiguousarray(layout.view(labels, scan.grid))
@@ -162,7 +166,7 @@ def _study(scan: Scan, labels: np.ndarray | None, layout: Layout) -> _Study:
         is_ct,
         np.stack([spread[:, 0].min(0), spread[:, 1].max(0)]),
         anatomy.sided(image[0], labels, layout.extent(scan.grid)[1] or (1, 1, 1), layout.dims, upright),
-        anatomy.in_one_piece(labels),
+        anatomy.lone_pieces(labels),
     )
 
 
@@ -179,10 +183,10 @@ def _windows(studies: Sequence[_Study], settings: PlanSettings) -> tuple[tuple[f
     return tuple((round(min(low - 50, -150)), round(max(high + 50, 200))) if ct else None for ct, low, high in bounds)
 
 
-def _agreed(verdicts: Sequence[dict[int, bool]], share: float) -> tuple[int, ...]:
-    """The classes of which something holds in `share` or more of the cases that have them."""
+def _agreed(verdicts: Sequence[dict[int, bool]]) -> tuple[int, ...]:
+    """The classes of which something holds in half or more of the cases that have them."""
     votes = defaultdict(list)
     for verdict in verdicts:
         for index, holds in verdict.items():
             votes[index].append(holds)
-    return tuple(sorted(index for index, vote in votes.items() if np.mean(vote) >= share))
+    return tuple(sorted(index for index, vote in votes.items() if np.mean(vote) >= 0.5))

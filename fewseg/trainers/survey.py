@@ -53,8 +53,6 @@ def check(
 ) -> dict[str, Any]:
     """Report on a local data set as `train` would see it. Its faults are listed under "problems", not raised."""
     spec = _settings(data, stated(config, settings, labelled=labelled, preset=preset))
-    if "://" in str(data):
-        raise FewsegError("From Python, check a local folder; `fewseg.platform.s3.local(url)` fetches one.")
     dataset = open_dataset(source_of(data), spec.data)
     classes, problems, plan, sheet = dataset.classes, list(dataset.problems), None, Sheet(dataset)
     if dataset.labelled and len(classes) > 1 and all(case.label_digest for case in dataset.labelled):

@@ -1,4 +1,8 @@
 import json
+import subprocess
+import sys
+
+import pytest
 
 import fewseg
 from fewseg.imaging.phantom import write_phantom
@@ -11,6 +15,16 @@ def test_check_reports_and_draws_without_overwriting(tmp_path):
     assert first["patients"] == {"labelled": 2, "unlabelled": 2, "validation": 1, "test": 0}
     assert (first["plan"]["network"], first["spacings"]["median"]) == ("2D", [16, 4.5, 4.5])
     assert sorted(map(str, (tmp_path / "out").iterdir())) == [second["sheet"], first["sheet"]]
+
+
+def test_check_loads_torch_only_to_refuse_a_training_setting(tmp_path):
+    data = write_phantom(tmp_path / "data", cases=1)
+    call = "fewseg.check(sys.argv[1], preset='quick', settings={'plan.patch_2d': 32})['plan']['patch']"
+    script = f"import sys, fewseg; print({call}, 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script, data], text=True) == "32 x 32 False\n"
+    for key, meant in {"plan.pach": "patch", "stesp": "steps"}.items():
+        with pytest.raises(fewseg.FewsegError, match=meant):
+            fewseg.check(data, settings={key: 1})
 
 
 def test_with_problems_the_whole_report_is_printed_before_status_2(tmp_path, cli):

@@ -47,6 +47,7 @@ def slicer(**segments):
         ("images/case{}.nii", "labels/case{}/Untitled.nii"),
         ("images/" + unicodedata.normalize("NFD", "José{}.nii"), "labels/José{}.nii"),
         ("case{}.nii", "case{}_seg.nii"),
+        ("scans/case{}.nii", "masks/case{}.nii"),
         ("volume-{}.nii", "segmentation-{}.nii"),
         ("case_{}/imaging.nii", "case_{}/segmentation.nii"),
     ],
@@ -291,6 +292,37 @@ def test_palettes_in_another_order(tmp_path, put, volume):
     for number in range(2):
         put(tmp_path / f"images/{number}.png", volume(number)[0][2].view(np.uint16))
     assert "#00ff00 is index 2 in 0 and index 1 in 1" in open_dataset(tmp_path).problems[0]
+
+
+def test_pictures_of_every_kind_and_size_in_one_set(tmp_path, put):
+    truths = []
+    for number, (suffix, bands, depth) in enumerate([(".jpg", 3, "u1"), (".png", 4, "u1"), (".png", 1, "u2")]):
+        mask = np.zeros((40 + 9 * number, 64 - 7 * number), np.uint8)
+        mask[5:20, 8:30] = 255 * (number < 2)
+        image = np.random.default_rng(number).integers(0, np.iinfo(depth).max, (*mask.shape, bands), depth)
+        put(tmp_path / f"images/{number}{suffix}", image.squeeze())
+        put(tmp_path / f"masks/{number}_mask.png", np.dstack([mask] * bands).squeeze())
+        truths.append(mask[None])
+    report = fewseg.check(tmp_path, labelled=3)
+    assert (report["problems"], report["channels"], report["classes"]) == ([], 3, [0, 255])
+    assert "all background: 2" in report["notes"][-1]
+    for item, truth in zip(find_scans([tmp_path / "images"], 3), truths, strict=True):
+        write_labels(truth // 255, item, tmp_path / "found")
+    assert fewseg.evaluate(tmp_path / "found", tmp_path / "masks")["mean"]["dice"] == 1
+
+
+def test_a_decathlon_image_has_its_channels_on_the_fourth_axis(tmp_path, put, volume):
+    channels, label = np.stack([volume(seed)[0] for seed in range(3)]), volume()[1]
+    path = put(tmp_path / "imagesTr/a.nii.gz", channels)
+    put(tmp_path / "labelsTr/a.nii.gz", label.astype(np.float32))
+    assert "4D" in open_dataset(tmp_path).problems[0]
+    about = {"modality": {"0": "FLAIR", "1": "T1w", "2": "T2w"}, "labels": {"0": "background", "1": "oedema"}}
+    (tmp_path / "dataset.json").write_text(json.dumps(about), "utf-16")
+    dataset = open_dataset(tmp_path)
+    assert np.array_equal(read_case(dataset.labelled[0], dataset.classes)[0].array, channels)
+    written = write_labels(label, find_scans([path], 3)[0], tmp_path / "found")
+    assert nibabel.load(written).shape == label.T.shape
+    assert fewseg.evaluate(written, tmp_path)["classes"]["1"]["name"] == "oedema"
 
 
 def test_sixteen_bit_colour_keeps_its_lower_bits(tmp_path, volume):

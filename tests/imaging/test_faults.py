@@ -82,6 +82,25 @@ def test_a_cut_last_slice_neither_shortens_nor_blanks_a_series(tmp_path, put_ser
         read_scan(item.source)
 
 
+def test_free_text_in_a_header_does_not_point_to_other_voxels(tmp_path):
+    (tmp_path / "other.gz").write_bytes(gzip.compress(bytes(IMAGE.nbytes)))
+    image = sitk.GetImageFromArray(IMAGE)
+    for key in ("datafile", "elementdatafile"):
+        image.SetMetaData(key, "other.gz")
+    sitk.WriteImage(image, tmp_path / "a.mha", True)
+    assert np.array_equal(read_scan(tmp_path / "a.mha").array[0], IMAGE)
+
+
+def test_a_small_header_on_a_vast_stream_is_not_inflated_to_its_end(tmp_path, put):
+    surplus = bytes(20_000_000)
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(put(tmp_path / "a.nii", IMAGE).read_bytes() + surplus, 1))
+    header = b"NDims = 2\nDimSize = 3 3\nCompressedData = True\nElementType = MET_UCHAR\nElementDataFile = LOCAL\n"
+    (tmp_path / "a.mha").write_bytes(header + zlib.compress(surplus, 1))
+    for name in ("a.nii.gz", "a.mha"):
+        with pytest.raises(FewsegError, match="far more than its header says"):
+            read_scan(tmp_path / name)
+
+
 def png_chunk(kind, data):
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 

@@ -24,6 +24,19 @@ def test_scores_equal_medpy(seed, depth, spacing, disagreement):
         assert ours == pytest.approx(theirs | {"accuracy": np.equal(*masks).mean(), "missed": 0, "spurious": 0})
 
 
+@pytest.mark.parametrize("kind", ["shifted", "far apart", "noise", "specks"])
+def test_distances_of_any_length_equal_medpy(kind):
+    """Each kind is left to another of the ways to find a nearest voxel."""
+    shape, spacing = (30, 70, 150), (2.5, 0.7, 0.9)
+    truth = np.linalg.norm(np.indices(shape).T - [15, 35, 24], axis=-1).T < 22
+    chance = np.random.default_rng(0).random(shape)
+    found = {"shifted": np.roll(truth, 3, 2), "far apart": np.roll(truth, 90, 2), "noise": chance < 0.3}
+    found = (found | {"specks": truth | (chance < 1e-4)})[kind]
+    (ours,) = score_case(found, truth, spacing, 2).classes
+    theirs = binary.hd95(found, truth, spacing), binary.asd(found, truth, spacing)
+    assert (ours["hd95"], ours["asd"]) == pytest.approx(theirs)
+
+
 def test_missed_spurious_and_absent_classes():
     truth, found = np.zeros((2, 2, 3, 6), np.uint8)
     truth[0, 0, :3], found[0, 0, :3] = [1, 2, 0], [1, 0, 3]

@@ -40,6 +40,20 @@ def test_only_classes_of_one_piece_are_cleaned(pelvis):
     assert plan_of(pelvis, [[1, 4]]).one_piece == ()
 
 
+@pytest.mark.parametrize(
+    ("corners", "side", "cleaned"),
+    [([2, 12, 22], 6, ()), ([10, 12, 13], 6, (1,)), ([10], 6, ()), ([10], 16, (1,))],
+    ids=["lesions", "organs", "one lesion", "one organ"],
+)
+def test_a_lone_lesion_in_each_case_is_not_taken_for_an_organ(tmp_path, put, corners, side, cleaned):
+    for seed, corner in enumerate(corners):
+        label = np.zeros((32, 32, 32), np.uint8)
+        label[*[slice(corner, corner + side)] * 3] = 1
+        put(tmp_path / f"labels/{seed}.nii", label)
+        put(tmp_path / f"images/{seed}.nii", np.random.default_rng(seed).random(label.shape, np.float32))
+    assert plan_of(tmp_path, labelled=len(corners)).one_piece == cleaned
+
+
 def test_ct_gets_a_window_and_slices_follow_thickness(pelvis):
     plan = plan_of(pelvis)
     assert -300 < plan.windows[0][0] < 0 < 250 < plan.windows[0][1] < 1000

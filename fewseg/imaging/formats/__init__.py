@@ -16,6 +16,8 @@ from fewseg.imaging.geometry import Grid, times
 MAX_VOXELS = 2**31
 voxel_limit = ContextVar("voxel_limit", default=MAX_VOXELS)  # lowered while an upload is read
 CHUNK = 1 << 20
+SURPLUS = 1 << 24  # bytes allowed after the last voxel
+TOO_LONG = "it holds far more than its header says. Export it again."
 CUT_SHORT = "it ends before its last voxel. Copy or export it again."
 _FAMILIES = {
     "nifti": (".nii.gz", ".nii"),
@@ -78,8 +80,8 @@ def fill(file: Any, array: np.ndarray) -> None:
     buffer = array.reshape(-1).view(np.uint8)
     if sum(file.readinto(buffer[start : start + CHUNK]) for start in range(0, len(buffer), CHUNK)) < len(buffer):
         raise Refusal(CUT_SHORT)
-    while file.read(1 << 16):
-        pass
+    if all(file.read(1 << 16) for _ in range(SURPLUS >> 16)):
+        raise Refusal(TOO_LONG)
 
 
 def check_fourth_axis(size: int, channels: int | None) -> None:

@@ -9,6 +9,7 @@ from fewseg.imaging.layouts.folders import from_folders, labels_among, places
 from fewseg.imaging.layouts.listing import Listing
 from fewseg.imaging.layouts.lists import from_lists
 from fewseg.imaging.layouts.manifest import from_manifest, is_manifest
+from fewseg.imaging.naming import names_a_label
 from fewseg.imaging.sources import entries, is_hdf5
 
 
@@ -25,7 +26,10 @@ def _of_folder(path: Path) -> Listing | None:
         return from_folders("Decathlon or nnU-Net" if nnunet else "plain", usual)
     if listed:
         return from_lists(path, lists)
-    return from_folders("side by side", [(path, [], None)]) if labels_among(list_scans(path)) else None
+    # A look two levels down comes first, so that a wrong path, such as a home folder, is not searched whole.
+    near = (inner for item in inside for inner in [item, *(entries(item) if item.is_dir() else ())])
+    beside = any(names_a_label(item.name) for item in near) and labels_among(list_scans(path))
+    return from_folders("side by side", [(path, [], None)]) if beside else None
 
 
 def find_layout(path: Path) -> Listing | None:
