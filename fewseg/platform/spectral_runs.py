@@ -1,5 +1,6 @@
 """A spectral comparison as an MLflow run."""
 
+import io
 from typing import Any
 
 from fewseg.files import csv_text
@@ -26,9 +27,8 @@ def compare(bins: Any, truth: Any, **options: Any) -> dict[str, Any]:
         run.log_params({"best": {key: best[key] for key in ("method", "reduce", "energy")}})
         scores = {f"v_measure/{row['method']}/{row['reduce']}/{row['energy']}": row["v_measure"] for row in rows}
         run.log_metrics(0, scores | {key: best[key] for key in ("v_measure", "homogeneity", "completeness")})
-        (run.folder / comparison.TABLE).write_text(csv_text(rows))
-        run.log_file(run.folder / comparison.TABLE)
+        run.log_bytes(comparison.TABLE, csv_text(rows).encode())
         for name, figure in plots.score_charts(rows).items():
-            figure.savefig(run.folder / name)
-            run.log_file(run.folder / name)
+            figure.savefig(picture := io.BytesIO())
+            run.log_bytes(name, picture.getvalue())
     return result | {"run_id": run.id}

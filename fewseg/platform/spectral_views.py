@@ -13,9 +13,10 @@ from fewseg.imaging import pictures
 from fewseg.platform.results import Record
 from fewseg.platform.uploads import SpectralInput
 from fewseg.spectral.bins import Bins, Image
-from fewseg.spectral.pipeline import Result, command_line
+from fewseg.spectral.pipeline import Result
 from fewseg.spectral.segmentation import write
 from fewseg.spectral.settings import Preparation
+from fewseg.spectral.shell import command_line
 
 Region = tuple[int, list[int], list[int]]
 """A material's number, and where its box starts and stops on each axis."""

@@ -14,7 +14,7 @@ _HOMES = {
     "PottsMixture": "estimators",
     "Result": "pipeline",
     "SpectralSettings": "settings",
-    "command_line": "pipeline",
+    "command_line": "shell",
     "compare": "comparison",
     "load_bins": "reading",
     "load_mask": "reading",

@@ -1,11 +1,8 @@
-"""The reductions and clustering methods of O'Connell et al. (2019), with the settings of their Table 2.
+"""The clustering methods of O'Connell et al. (2019), with the settings of their Table 2.
 
 scikit-learn fits them; what it finds is kept as plain arrays, which label any number of pixels and need no pickle.
 """
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +12,7 @@ import numpy as np
 from fewseg.errors import FewsegError
 from fewseg.spectral import grid, noise
 from fewseg.spectral.bins import Image
+from fewseg.spectral.reduction import quiet, reduction, some
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import MAX_CLUSTERS, SpectralSettings
 
@@ -76,38 +74,6 @@ class Classic:
         return labels[inner], confidence[inner]
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """scikit-learn's advice on convergence and graphs concerns settings that the paper fixes."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        yield
-
-
-def _some(pixels: np.ndarray, count: int, seed: int) -> np.ndarray:
-    return pixels if len(pixels) <= count else np.random.default_rng(seed).choice(pixels, count, replace=False)
-
-
-def reduction(pixels: np.ndarray, settings: SpectralSettings) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and matrix that take (pixels, channels) to components."""
-    pixels, channels = _some(pixels, 20_000, settings.seed).astype(float), pixels.shape[1]
-    centre, count = pixels.mean(0), min(settings.components, channels, len(pixels))
-    if settings.reduce == "none" or channels == 1:
-        return centre, np.eye(channels)
-    spread, axes = np.linalg.eigh(np.cov(pixels.T))
-    if settings.reduce == "pca" or spread[-count] <= 1e-12 * spread[-1]:  # ICA and NMF need that many dimensions
-        axes = axes.T[::-1][:count]
-        return centre, axes * np.where(axes.sum(1, keepdims=True) < 0, -1, 1)
-    from sklearn.decomposition import NMF, FastICA
-
-    with _quiet():
-        if settings.reduce == "ica":
-            return centre, FastICA(count, random_state=settings.seed).fit(pixels).components_
-        floor = pixels.min(0)  # with the slab left in, both parts would be the slab's spectrum
-        parts = NMF(count, init="nndsvda", random_state=settings.seed).fit(pixels - floor).components_
-    return floor, np.linalg.pinv(parts).T
-
-
 def _mixture(method: str, count: int, seed: int) -> Any:
     from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 
@@ -156,7 +122,7 @@ def evidence(pixels: np.ndarray, method: str, count: int, seed: int) -> dict[str
     from scipy.spatial import KDTree
     from sklearn.metrics import silhouette_score
 
-    with _quiet():
+    with quiet():
         if method in MIXTURES:
             model = _mixture("gmm", count, seed).fit(pixels)
             return {"aic": model.aic(pixels), "weights": sorted(model.weights_.tolist(), reverse=True)}
@@ -167,7 +133,7 @@ def evidence(pixels: np.ndarray, method: str, count: int, seed: int) -> dict[str
 
 def _choose(pixels: np.ndarray, method: str, most: int, seed: int) -> int:
     """The paper's thresholds suit its image size only, so scores are set against one Gaussian of the same spread."""
-    pixels = _some(pixels, 1500, seed)
+    pixels = some(pixels, 1500, seed)
     blank = np.random.default_rng(seed).multivariate_normal(
         pixels.mean(0), np.atleast_2d(np.cov(pixels.T)), len(pixels)
     )
@@ -226,7 +192,7 @@ def fit(sample: Sample, settings: SpectralSettings) -> Classic:
     values = noise.whitened(sample.values, centre, matrix).astype(float)
     pixels = values[:, sample.valid].T
     if method in QUADRATIC:
-        pixels = _some(pixels, QUADRATIC_PIXELS, seed)
+        pixels = some(pixels, QUADRATIC_PIXELS, seed)
     distinct = len(np.unique(pixels, axis=0))
     if settings.clusters and method in ("meanshift", "hdbscan"):
         raise FewsegError(f"{method} finds the number of clusters itself. Leave out --clusters.")
@@ -238,7 +204,7 @@ def fit(sample: Sample, settings: SpectralSettings) -> Classic:
     if (count := min(count, distinct)) == 1:
         return Classic(centre, matrix, pixels.mean(0, keepdims=True), np.zeros(1, int))
     extra = {}
-    with _quiet():
+    with quiet():
         if method in MIXTURES:
             model = _mixture(method, count, seed).fit(pixels)
             if method == "ibgmm":

@@ -13,6 +13,7 @@ from fewseg.errors import FewsegError
 from fewseg.settings import validated
 from fewseg.spectral import classic, grid, potts
 from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.reduction import reduction
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import Layout, SpectralSettings
 
@@ -37,7 +38,7 @@ class Model:
         if settings.method != "potts":
             core = classic.fit(sample, settings)
         else:
-            matrix = None if settings.reduce == "none" else classic.reduction(sample.pixels, settings)[1]
+            matrix = None if settings.reduce == "none" else reduction(sample.pixels, settings)[1]
             core = (
                 potts.fit(sample, settings, matrix) if seeds is None else potts.fit_seeded(image, sample, seeds, matrix)
             )

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from fewseg.errors import FewsegError
@@ -11,12 +11,15 @@ from fewseg.files import atomic
 Writer = Callable[[Path], object]
 
 
-def claim(out: str | os.PathLike, names: Iterable[str], overwrite: bool) -> Path:
+def claim(out: str | os.PathLike, names: Collection[str], overwrite: bool, inputs: Iterable[object] = ()) -> Path:
     """The output folder, refused before any work is done if `names` cannot be written there or would replace files."""
     folder = Path(out).expanduser().resolve()
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():
         raise FewsegError(f"{nearest} is a file. Give a folder for --out.")
+    for path in (Path(one).expanduser().resolve() for one in inputs if isinstance(one, str | os.PathLike)):
+        if path.parent == folder and path.name in names:
+            raise FewsegError(f"{path} is an input, and a result would replace it. Give another --out.")
     if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
         raise FewsegError(f"{folder} already holds {taken[0]}. Give another --out, or --overwrite to replace it.")
     try:

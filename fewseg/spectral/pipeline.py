@@ -1,6 +1,5 @@
 """The whole way from bins in memory to labels, confidence, clusters, boxes and scores."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,11 +14,10 @@ from fewseg.spectral.boxes import find_boxes
 from fewseg.spectral.clusters import describe
 from fewseg.spectral.model import Model
 from fewseg.spectral.reading import load_mask
+from fewseg.spectral.reduction import reduction
 from fewseg.spectral.scores import scores
 from fewseg.spectral.settings import MAX_CLUSTERS, Layout, SpectralSettings
 
-# Settings with an option of their own; the others go through --set.
-OPTIONS = ("method", "reduce", "energy", "clusters", "edges", *Layout.model_fields)
 # Settings that concern an image rather than the model applied to it.
 OF_THE_IMAGE = {*Layout.model_fields, "edges", "ignore", "crop", "repair", "no_data"}
 
@@ -74,7 +72,7 @@ class Result:
         """Up to `most` pixels in two components (principal ones if nothing was reduced), and their labels."""
         reduce = "pca" if self.settings.reduce == "none" else self.settings.reduce
         pixels, labels = self.sample.pixels, self.sample.cut(self.labels)[self.sample.valid]
-        centre, matrix = classic.reduction(pixels, self.settings.model_copy(update={"reduce": reduce, "components": 2}))
+        centre, matrix = reduction(pixels, self.settings.model_copy(update={"reduce": reduce, "components": 2}))
         chosen = np.random.default_rng(0).permutation(len(labels))[:most]
         return np.pad((pixels[chosen] - centre) @ matrix.T, [(0, 0), (0, 2 - len(matrix))]), labels[chosen]
 
@@ -163,27 +161,3 @@ def seed_mask(shape: Sequence[int], regions: Iterable[tuple[int, Sequence[int], 
             raise FewsegError(f"Seed {number} from {start} to {stop} must have a positive number and lie in {shape}.")
         seeds[tuple(map(slice, start, stop))] = number
     return seeds
-
-
-def command_line(
-    settings: SpectralSettings,
-    bins: Sequence[object],
-    *,
-    air: Sequence[object] = (),
-    out: object = "out",
-    **files: object,
-) -> str:
-    """The shell command that repeats a result. `files` may name `truth`, `seeds` and `model`."""
-
-    def path(name: object) -> str:
-        return f"./{name}" if str(name).startswith("-") else str(name)
-
-    words = ["fewseg", "spectral", "segment", *map(path, bins), *(["--air", *map(path, air)] if air else [])]
-    usual = SpectralSettings(method=settings.method).resolved().model_dump() | {"method": "potts"}
-    for key, value in settings.resolved().model_dump().items():
-        if value != usual[key]:
-            text = ",".join(f"{number:.12g}" for number in value) if isinstance(value, tuple) else str(value)
-            words += [f"--{key.replace('_', '-')}", text] if key in OPTIONS else ["--set", f"{key}={text}"]
-    for key, name in (files | {"out": out}).items():
-        words += [f"--{key}", path(name)] if name else []
-    return shlex.join(words)

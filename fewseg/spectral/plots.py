@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from fewseg.spectral import classic, sampling
 from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.reduction import reduction
 from fewseg.spectral.settings import METHODS, SpectralSettings
 
 
@@ -46,7 +47,7 @@ def feature_charts(bins: Bins, settings: SpectralSettings, truth: np.ndarray) ->
     pixels, classes = sample.pixels[chosen], np.unique(sample.cut(truth)[sample.valid][chosen], return_inverse=True)[1]
     components, count = Figure((12, 4), layout="constrained"), Figure((8, 3.5), layout="constrained")
     for axes, name in zip(components.subplots(1, 3), ("ica", "nmf", "pca"), strict=True):
-        centre, matrix = classic.reduction(pixels, settings.model_copy(update={"reduce": name, "components": 2}))
+        centre, matrix = reduction(pixels, settings.model_copy(update={"reduce": name, "components": 2}))
         points = (pixels - centre) @ matrix.T
         axes.scatter(points[:, 0], points[:, -1], 4, classes % 10, cmap="tab10", vmin=0, vmax=10)
         axes.set(title=name.upper(), xlabel="first component", ylabel="second component")

@@ -59,7 +59,7 @@ def segment(
 ) -> dict[str, Any]:
     """Segment a spectral image into materials and write the results to `out`. `settings` are `SpectralSettings`."""
     spec = validated(SpectralSettings, {key: value for key, value in settings.items() if value is not None})
-    folder = claim(out, [*FILES.values(), TIFF, NIFTI], overwrite)
+    folder = claim(out, [*FILES.values(), TIFF, NIFTI], overwrite, inputs=(truth, seeds))
     fitted = Model.load(Path(model)) if model else None
     loaded = as_bins(bins, air, spec)
     truth, seeds = (None if mask is None else load_mask(mask, loaded.shape) for mask in (truth, seeds))
@@ -84,7 +84,8 @@ def write(result: Result, folder: Path) -> dict[str, Any]:
         "model": result.model.save,
         "result": lambda path: path.write_text(json.dumps(portable, indent=1, allow_nan=False)),
     }
-    publish(folder, {names[key]: writer for key, writer in writers.items()}, stale=(TIFF, NIFTI))
+    stale = (TIFF, NIFTI) if (folder / FILES["result"]).exists() else ()  # or that file is the user's own
+    publish(folder, {names[key]: writer for key, writer in writers.items()}, stale)
     return summary
 
 

@@ -96,3 +96,10 @@ def test_spaces_and_accents_in_paths_and_nothing_is_written_beside_the_data(tmp_
     result = spectral.segment(data, out, truth=tmp_path / "vérité.csv")
     assert result["v_measure"] == pytest.approx(1) and json.loads((out / "result.json").read_text())["bins"] == 5
     assert {path: path.stat().st_ctime_ns for path in (data, *data.iterdir())} == before
+
+
+def test_overwrite_spares_a_mask_that_is_named_like_a_result(tmp_path, painted, disk):
+    np.save(mask := tmp_path / "labels.npy", 7 * disk)
+    with pytest.raises(FewsegError, match="is an input"):
+        spectral.segment(painted(disk), tmp_path, truth=mask, overwrite=True)
+    assert np.load(mask).max() == 7
