@@ -4,7 +4,7 @@ import asyncio
 import gc
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
 
@@ -16,7 +16,8 @@ from streamlit import net_util, runtime
 from streamlit.runtime.app_session import AppSession
 
 from fewseg.dashboard import app, parts, style, viewer
-from fewseg.platform import servers, uploads
+from fewseg.errors import FewsegError
+from fewseg.platform import servers, store, uploads
 
 CONFIG = {
     "browser.gatherUsageStats": False,
@@ -74,6 +75,9 @@ def serve(host: str, port: int, mlflow: str) -> None:
     policy = Middleware(lambda inner: partial(confined, inner))  # type: ignore[arg-type]
     for name in ("pandas", "scipy.special"):  # or the first visitor would wait for them
         import_module(name)
+    if store.is_embedded():
+        with suppress(FewsegError):  # the pages will say what is wrong
+            parts.LISTING.current()
     gc.freeze()  # Streamlit collects after every click, and need not go through the libraries each time
     served = st.App(app.main, routes=[viewer.ROUTE], middleware=[policy], lifespan=forgetting)
     served.run(config=CONFIG | style.THEME | where)

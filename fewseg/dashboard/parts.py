@@ -17,6 +17,7 @@ T = TypeVar("T")
 REFRESH_SECONDS = 5
 MLFLOW: str | None = None
 """The address of the MLflow UI, set by the server."""
+LISTING = overview.Listing()
 
 
 def html(template: str, *values: object) -> None:
@@ -53,7 +54,7 @@ def explained() -> Iterator[None]:
 
 def nothing_yet(title: str, advice: str, *commands: str) -> None:
     heading(title, advice)
-    st.code("\n".join(commands), None)
+    st.code("\n".join(commands), None, wrap_lines=True)
 
 
 def swatch(colour: str, name: object) -> Markup:
@@ -127,7 +128,7 @@ def kept(name: str, key: object, make: Callable[[], T], doing: str) -> T:
 
 @st.cache_resource(ttl=REFRESH_SECONDS - 1, show_spinner=False)
 def _stored() -> list[Record]:
-    return results.list_runs()
+    return LISTING.current()
 
 
 def runs(kind: str) -> list[Record]:

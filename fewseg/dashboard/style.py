@@ -53,6 +53,13 @@ h3.heading {{ font-size: 1.02rem; }}
 .legend {{ display: flex; flex-wrap: wrap; gap: .2rem 1.1rem; font-size: .92rem; }}
 .figures {{ display: flex; flex-wrap: wrap; gap: .3rem 2.2rem; }}
 .figures b {{ display: block; font-size: 1.35rem; font-weight: 650; line-height: 1.25; }}
+.st-key-overlay img {{ max-height: 420px; object-fit: contain; }}
+@media (max-width: 1050px) {{
+  [data-testid=stMainBlockContainer] {{ padding-inline: 1rem; }}
+  [data-testid=stMain] [data-testid=stColumn] {{ min-width: 100%; }}
+  [data-testid=stMain] [data-testid=stHorizontalBlock] {{ row-gap: .6rem; }}
+  .sheet .text {{ white-space: nowrap; max-width: none; }}
+}}
 """
 
 

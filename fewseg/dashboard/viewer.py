@@ -72,8 +72,9 @@ export default function ({ data, parentElement: root }) {
     busy = true;
     const wanted = slider.value;
     const alone = root.alone < count;
-    const [across, height] = alone ? [1, 64] : count > 4 ? [3, 32] : [count, 52];
-    const room = (panels.clientWidth || 1000) / across;
+    const width = panels.clientWidth || innerWidth;
+    const [across, height] = alone ? [1, 64] : width < 700 ? [2, 40] : count > 4 ? [3, 32] : [count, 52];
+    const room = width / across;
     const side = Math.round(devicePixelRatio * Math.min(room / Math.min(data.aspect, 1), 700));
     const images = data.captions.map(([alt], panel) =>
       Object.assign(new Image(), { alt, src: `slices/${data.token}/${panel}/${wanted - 1}/${side}` }));

@@ -1,15 +1,47 @@
 """Stored trainings arranged for browsing: by data set, and as curves, per-case scores and differing settings."""
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.dataset import Case, Dataset, DataSettings, open_dataset
-from fewseg.platform import leaderboard, results, s3
+from fewseg.platform import leaderboard, results, s3, store
 from fewseg.platform.leaderboard import Row
 from fewseg.platform.results import Record
 from fewseg.settings import validated
+
+
+class Listing:
+    """The stored runs, newest first, for a server that is asked every few seconds.
+
+    From the embedded store it reads again only the runs that are running, or whose state or name has changed.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._states: dict[str, tuple] = {}
+        self._records: dict[str, Record] = {}
+
+    def current(self) -> list[Record]:
+        if not (store.is_embedded() and store.database().exists()):
+            return results.list_runs()
+        with self._lock:
+            with store.reading() as database:
+                query = "SELECT run_uuid, status, end_time, name FROM runs WHERE lifecycle_stage = 'active'"
+                states = {state[0]: state for state in database.execute(query)}
+            changed = [key for key, state in states.items() if state[1] == "RUNNING" or state != self._states.get(key)]
+            if len(changed) > 20 + len(states) / 20:
+                self._records = {record["id"]: record for record in results.list_runs()}
+            else:
+                for key in changed:
+                    with suppress(FewsegError):  # deleted just now, or written by a later fewseg
+                        self._records[key] = results.get_run(key)
+            self._states = states
+            ours = [record for key, record in self._records.items() if key in states and record["kind"]]
+            return sorted(ours, key=lambda record: -record["started"])
 
 
 def cohorts(records: Sequence[Record]) -> dict[str, list[Record]]:
@@ -33,13 +65,22 @@ def ranking(records: Sequence[Record]) -> list[Row]:
     return leaderboard.rows(records, lambda run_id: None)
 
 
-def in_full(rows: Sequence[Row], records: Sequence[Record]) -> list[Row]:
-    """Some rows of a `ranking` with nothing left out."""
+def in_full(rows: Sequence[Row], records: Sequence[Record]) -> tuple[list[Row], list[str]]:
+    """Some rows of a `ranking` with their classes and intervals, and why any run's file of scores could not be read."""
+    faults = []
+
+    def scores(run_id: str) -> dict[str, Any] | None:
+        try:
+            return results.scores(run_id)
+        except FewsegError as error:
+            faults.append(str(error))
+            return None
+
     variants = {run_id: row["variant"] for row in rows for run_id in row["runs"]}
     needed = variants.keys() | {run_id for row in rows for run_id in row["baseline"] or ()}
-    table = leaderboard.rows([record for record in records if record["id"] in needed], results.scores, variants)
+    table = leaderboard.rows([record for record in records if record["id"] in needed], scores, variants)
     by_run = {row["runs"][0]: row for row in table}
-    return [by_run[row["runs"][0]] for row in rows]
+    return [by_run[row["runs"][0]] for row in rows], faults
 
 
 def curve(run_id: str, metric: str) -> list[dict[str, float]]:
@@ -55,7 +96,7 @@ def progress(record: Record) -> tuple[int, float | None]:
     if not logged:
         return 0, None
     step, seconds = logged[-1]
-    return step, seconds * (record["steps"] - step) / max(step, 1)
+    return step, record["steps"] and seconds * (record["steps"] - step) / max(step, 1)
 
 
 def case_dice(run_id: str, split: str) -> dict[str, float]:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import psutil
 import pytest
+import tifffile
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -216,6 +217,47 @@ def test_uploaded_bins_are_clustered_scored_and_compared(visit, tmp_path):
     visitor.press("Compare", "button")
     expect(traces(visitor, "Comparison", ".bars .point")).to_have_count(len(spectral.settings.METHODS))
     assert len(visitor.download("CSV").read_text().splitlines()) == 1 + 2 * len(spectral.settings.METHODS)
+
+
+def test_a_corrupt_upload_of_bins_is_one_message_and_the_next_one_works(visit, tmp_path):
+    tifffile.imwrite(whole := tmp_path / "whole.tif", spectral.phantom((32, 48)).counts, compression="zlib")
+    (cut := tmp_path / "coupé 1.tif").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    visitor = visit("spectral")
+    visitor.press("Your bins")
+    visitor.upload("bin-files", cut)
+    expect(visitor.fresh.locator(".notice")).to_contain_text("Cannot read coupé 1.tif: it is cut short or damaged")
+    visitor.fresh.get_by_role("button", name="Remove coupé 1.tif").click()
+    visitor.sees("Cluster your own bins")
+    visitor.upload("bin-files", whole)
+    visitor.sees("5 bins of 32 x 48 pixels")
+
+
+def test_damaged_and_half_finished_runs_leave_the_others_in_view(visit, stored, server):
+    from fewseg.platform import store
+
+    client, damaged = store.client(), stored.runs["pict"]["run_id"]
+    source = client.get_run(damaged)
+    ours = {key: value for key, value in source.data.tags.items() if key in ("fewseg.kind", "fewseg.cohort")}
+    died = ours | {"fewseg.heartbeat": "1", "fewseg.data": stored.name}  # before it had logged any setting
+    ids = [client.create_run(source.info.experiment_id, 1, tags).info.run_id for tags in (died, ours)]
+    files = {path: path.read_bytes() for path in server.home.rglob("result.json") if damaged in str(path)}
+    try:
+        for path, contents in files.items():
+            path.write_bytes(contents[: len(contents) // 2])
+        visitor = visit()
+        expect(visitor.table("Running now")).to_contain_text("0 of ?")
+        visitor.pick("Methods", "pict")  # rows that no other test has made the server keep
+        expect(visitor.table("Leaderboard")).to_contain_text(percent(stored.runs["pict"]["test"]["mean"]["dice"]))
+        expect(visitor.fresh.locator(".notice")).to_contain_text("result.json is damaged")
+        visitor.press("Runs", "tab")
+        expect(visitor.page.get_by_test_id("stDataFrame")).to_contain_text("died without closing the run")
+        visitor.press("Segmentations", "link")
+        expect(visitor.fresh.locator(".notice")).to_contain_text("result.json is damaged")
+    finally:
+        for path, contents in files.items():
+            path.write_bytes(contents)
+        for run_id in ids:
+            client.delete_run(run_id)
 
 
 def test_a_running_job_appears_and_advances_by_itself(visit, stored):

@@ -59,8 +59,8 @@ def _result(source: SpectralInput, settings: SpectralSettings, identity: str, re
     picture, scatter, spectra = st.columns([4, 3, 3])
     overlay = result.overlay(index)
     height = int(np.clip(400 * overlay.shape[0] / overlay.shape[1], 250, 390))
-    with picture:
-        charts.show("overlay", [], "", "", height, **_bare(charts.backdrop(overlay, overlay.shape)))
+    with picture, st.container(key="overlay"):
+        st.image(overlay, width="stretch", output_format="JPEG" if result.labels.size > 10**6 else "PNG")
     with scatter:
         _scatter(result, height)
     with spectra:
@@ -80,10 +80,6 @@ def _result(source: SpectralInput, settings: SpectralSettings, identity: str, re
     inputs = ", on the inputs in “All files”" if source.synthetic else ""
     parts.note(" ".join([*result.notes, *hints, f"This command repeats the result{inputs}:"]))
     st.code(views.command(result, source, seeds), None, wrap_lines=True)
-
-
-def _bare(layout: dict[str, Any]) -> dict[str, Any]:
-    return layout | {axis: layout[axis] | {"visible": False} for axis in ("xaxis", "yaxis")}
 
 
 def _scatter(result: Result, height: int) -> None:

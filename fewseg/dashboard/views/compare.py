@@ -38,8 +38,8 @@ def page() -> None:
     return parts.watch("train", parts.states(every))
 
 
-@st.cache_resource(max_entries=32, show_spinner=False)
-def _in_full(key: list, _rows: Sequence[Row], _records: Sequence[Record]) -> list[Row]:
+@st.cache_resource(max_entries=32, ttl=600, show_spinner=False)
+def _in_full(key: list, _rows: Sequence[Row], _records: Sequence[Record]) -> tuple[list[Row], list[str]]:
     return overview.in_full(_rows, _records)
 
 
@@ -75,13 +75,16 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
         starts = {s: f"{s + 1} to {min(s + ROWS_A_PAGE, len(rows))}" for s in range(0, len(rows), ROWS_A_PAGE)}
         start = st.sidebar.selectbox(f"Rows, of {len(rows)}", starts, format_func=starts.__getitem__)
     wanted = rows[start : start + ROWS_A_PAGE]
-    shown = _in_full([(row["runs"], row["baseline"], row["variant"]) for row in wanted], wanted, records)
+    shown, faults = _in_full([(row["runs"], row["baseline"], row["variant"]) for row in wanted], wanted, records)
+
+    def whole() -> list[Row]:
+        return overview.in_full(rows, records)[0]
+
     with st.container(horizontal=True, vertical_alignment="center"):
         parts.heading(reports.title(shown))
-        parts.download(
-            "CSV", "leaderboard.csv", lambda: reports.csv(overview.in_full(rows, records)).encode("utf-8-sig")
-        )
-        parts.download("LaTeX", "leaderboard.tex", lambda: reports.latex(overview.in_full(rows, records)))
+        with st.container(horizontal=True, width="content", wrap=False):
+            parts.download("CSV", "leaderboard.csv", lambda: reports.csv(whole()).encode("utf-8-sig"))
+            parts.download("LaTeX", "leaderboard.tex", lambda: reports.latex(whole()))
     by_id = {record["id"]: record for record in records}
     links = [
         Markup(" ").join(parts.mlflow_link(by_id[run], by_id[run]["seed"]) for run in row["runs"]) for row in shown
@@ -96,6 +99,8 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
     best = [number for number, row in enumerate(shown) if top[row["labelled"]] == row["runs"] and len(rows) > 1]
     parts.table("Leaderboard", lines, text=range(lines[0].index("Dice")), best=best, height=460)
     parts.note(reports.legend(shown))
+    for fault in faults:
+        parts.notice(fault)
     return shown
 
 
@@ -108,7 +113,8 @@ def _running(ids: list[str]) -> None:
         colour = style.SERIES[number % len(style.SERIES)]
         step, left = overview.progress(record)
         bar = Markup('<progress value="{0}" max="{1}"></progress>{0} of {1}').format(step, record["steps"] or "?")
-        title = record["name"] if record["data"] in record["name"] else f"{record['data']}: {record['name']}"
+        data = record["data"] or ""
+        title = record["name"] if data in record["name"] else f"{data}: {record['name']}"
         name = parts.swatch(colour, parts.mlflow_link(record, title))
         dice = parts.number(record["metrics"].get("validation/dice"), 100)
         lines.append([name, bar, "scoring" if left == 0 else left and timedelta(seconds=round(left)), dice])

@@ -28,7 +28,7 @@ def show(shown: list[Row], rows: list[Row], records: list[Record]) -> None:
     }
     for tab, draw in zip(st.tabs(list(tabs), key="details", on_change="rerun"), tabs.values(), strict=True):
         if tab.open:
-            with tab:
+            with tab, parts.explained():
                 draw()
 
 
@@ -76,7 +76,8 @@ def _learning(charted: dict[str, Row], firsts: list[Record]) -> None:
     with controls:
         parts.note("A line for each seed.")
     with drawn:
-        charts.show("learning", traces, "Step" if along == "Step" else "Wall time (s)", names[metric], showlegend=True)
+        x = "Step" if along == "Step" else "Wall time (s)"
+        charts.show("learning", traces, x, names[metric], 380, showlegend=True, legend=charts.LEGEND_ABOVE)
 
 
 def _label_count(rows: list[Row]) -> None:
@@ -95,7 +96,9 @@ def _label_count(rows: list[Row]) -> None:
     counts = sorted({row["labelled"] for row in rows})
     axis = {"type": "log", "tickvals": counts}
     title = f"{rows[0]['split'].capitalize()} Dice (%)"
-    charts.show("label count", traces, "Labelled patients", title, 310, xaxis=axis, showlegend=True)
+    charts.show(
+        "label count", traces, "Labelled patients", title, 380, xaxis=axis, showlegend=True, legend=charts.LEGEND_ABOVE
+    )
     more = " Train with other values of --labelled to draw a curve." if len(counts) == 1 else ""
     parts.note(f"Each method's best row at each count; bars are the standard deviation over seeds.{more}")
 

@@ -12,6 +12,7 @@ from fewseg.platform.results import Record
 
 Trial = dict[str, Any]
 
+MOST_LINES = 60
 _STATES = {
     "COMPLETE": ("finished", style.ACCENT, "circle"),
     "PRUNED": ("stopped early", style.class_colour(1), "diamond"),
@@ -70,14 +71,14 @@ def _history(trials: list[Trial]) -> None:
         if some := [trial for trial in trials if trial["state"] == state]:
             x, y = [trial["number"] for trial in some], [100 * trial["dice"] for trial in some]
             traces.append(charts.dots(name, x, y, colour, marker={"size": 9, "symbol": symbol}))
-    ticks = {"dtick": 1 + len(trials) // 15}
-    charts.show("history", traces, "Trial", "Validation Dice (%)", 250, legend=charts.LEGEND_ABOVE, xaxis=ticks)
+    axes = {"xaxis": {"dtick": 1 + len(trials) // 15}, "yaxis": {"rangemode": "nonnegative"}}
+    charts.show("history", traces, "Trial", "Validation Dice (%)", 250, legend=charts.LEGEND_ABOVE, **axes)
 
 
 def _importances(importances: dict[str, float]) -> None:
     parts.heading("Importance", level=3)
     if not importances:
-        return parts.note("Too few trials have been scored to tell which settings matter.")
+        return parts.note("The trials are too few, or score too much alike, to tell which settings matter.")
     names = sorted(importances, key=importances.__getitem__, reverse=True)
     shares = [importances[name] for name in names]
     axis = {"tickformat": ".0%", "range": [0, 1.15 * shares[0]]}
@@ -87,25 +88,34 @@ def _importances(importances: dict[str, float]) -> None:
 
 def _places(values: list[Any], space: Any) -> tuple[list[float | None], dict[float, str]]:
     """Where each value lies on its axis, from 0 to 1, and the axis's labels."""
+    known = [value for value in values if value is not None]  # the first trial's may lie outside the space
     if isinstance(space, list):
+        for value in known:
+            space = space if value in space else [*space, value]
+        if all(isinstance(choice, int | float) for choice in space):
+            space = sorted(space)
         places = [(index + 0.5) / len(space) for index in range(len(space))]
         found = [places[space.index(value)] if value in space else None for value in values]
         return found, {place: str(parts.setting(value)) for place, value in zip(places, space, strict=True)}
-    scale = math.log if space.get("log") else float
-    low, span = scale(space["low"]), scale(space["high"]) - scale(space["low"])
+    least, most = min([space["low"], *known]), max([space["high"], *known])
+    scale = math.log if space.get("log") and least > 0 else float
+    low, span = scale(least), scale(most) - scale(least)
     found = [None if value is None else (scale(value) - low) / span if span else 0.5 for value in values]
-    return found, {0: f"{space['low']:.4g}", 1: f"{space['high']:.4g}"}
+    return found, {0: f"{least:.4g}", 1: f"{most:.4g}"} if span else {0.5: f"{least:.4g}"}
 
 
 def _parallel(trials: list[Trial], space: dict[str, Any], best: dict[str, Any] | None) -> None:
     """Of plain lines, as Plotly's own parallel coordinates need WebGL and cannot name the trial pointed at."""
-    parts.heading("Parallel coordinates", "A line for each trial: the darker, the better. The best is orange.", 3)
+    step = -(-len(trials) // MOST_LINES)
+    ranked = sorted(trials, key=lambda trial: (trial["number"] != (best or {}).get("number"), -trial["dice"]))
+    trials, which = ranked[::step], "each trial" if step == 1 else f"one trial in {step}"
+    parts.heading("Parallel coordinates", f"A line for {which}: the darker, the better. The best is orange.", 3)
     dice = [round(100 * trial["dice"], 2) for trial in trials]
     columns = {key: [trial["params"].get(key) for trial in trials] for key in space} | {"Dice (%)": dice}
     ranges = space | {"Dice (%)": {"low": min(dice), "high": max(dice)}}
     axes = [_places(values, ranges[key]) for key, values in columns.items()]
     traces = []
-    for index in sorted(range(len(trials)), key=dice.__getitem__):
+    for index in reversed(range(len(trials))):  # the best on top
         number, heights = trials[index]["number"], [places[index] for places, _ in axes]
         chosen = best is not None and number == best["number"]
         colour = style.class_colour(1) if chosen else f"rgba(0,114,178,{0.15 + 0.75 * (heights[-1] or 0) ** 2:.2f})"
