@@ -1,28 +1,41 @@
-"""In Chromium: opening Compare on 1,000 stored runs, and paging through a 512 x 512 x 345 CT."""
+"""The dashboard in Chromium, with an empty browser cache. Memory is the server's peak so far.
 
-import itertools
+Opening a page is set beside MLflow's own UI showing the first rows of the same store; it reads 100 runs, and neither
+groups nor ranks them. Segmenting an upload is set beside `fewseg predict`, which must start and load the model but
+draws nothing. Paging is set beside a Streamlit script with a slider and `st.image`, on the same arrays.
+"""
+
 import json
 import sqlite3
 import statistics
-import tempfile
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from playwright.sync_api import Browser
 
 import fewseg
-from benchmarks.browser import chromium, ui
+from benchmarks import plain_viewer
+from benchmarks.browser import chromium, peak_gb, shows, ui, visit
+from benchmarks.measure import Row, Took, command
 from fewseg.imaging.formats import nifti
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.phantom import make_case, write_phantom
-from fewseg.platform import results, store
+from fewseg.platform import results, store, studies
 
 METHODS = ("supervised", "pict", "cps", "ict", "cpict", "mean-teacher", "uamt", "urpc", "unimatch", "bcp")
-SHAPE = (345, 512, 512)
-PATIENCE_MS = 600_000
+RUNS = (10, 1000, 10_000)
+ZOOMS = ((1, 1, 1), (15, 8, 8))  # of a 23 x 64 x 64 scan
+# Each page's path, its table, and its last chart.
+PAGES = {
+    "Compare": ("", "table[aria-label=Leaderboard]", ".scatterlayer .trace"),
+    "Segmentations": ("segmentations", "table[aria-label='Scores of this case']"),
+    "Search": ("search", "table[aria-label=Trials]", ".st-key-parallel .trace"),
+}
 
 # From the key to the frame that shows every panel's new picture, on the page's own clock.
 _STEP = """async (panels) => {
@@ -36,85 +49,124 @@ _STEP = """async (panels) => {
 }"""
 
 
-def _multiply(run_id: str) -> None:
-    """Make a real run one of 1,000: 10 methods x 4 label counts x 5 rates x 5 seeds, each scored on 40 cases."""
-    scores, random = results.scores(run_id), np.random.default_rng(0)
+def _multiply(run_id: str, numbers: range) -> None:
+    """Copy a real run: 5 seeds x 10 methods x 4 label counts x as many rates as it takes, each scored on 40 cases."""
+    scores, random, folder = results.scores(run_id), np.random.default_rng(0), store.run_folder(uuid.uuid4().hex)
     for split in ("validation", "test"):
         case = scores[split]["cases"][0]
         scores[split]["cases"] = [case | {"case": f"case {i}", "patient": f"patient {i // 2}"} for i in range(40)]
-    text = json.dumps(scores, indent=1)
+    scores["validation"] = results.scores(run_id)["validation"]  # whose cases can be opened
+    folder.mkdir()
+    (folder / "result.json").write_text(json.dumps(scores, indent=1))
+    for name in ("model", "spec.json"):
+        (folder / name).symlink_to(store.run_folder(run_id) / name)
     with closing(sqlite3.connect(store.database())) as database, database:
-        rows = {}
+        database.execute("PRAGMA cache_size = -500000")
+        copies = [(uuid.uuid4().hex, number) for number in numbers]
+        database.execute("CREATE TEMP TABLE copies (copy)")
+        database.executemany("INSERT INTO copies VALUES (?)", sorted((copy,) for copy, _ in copies))
         for table in ("runs", "tags", "params", "latest_metrics", "metrics"):
-            cursor = database.execute(f"SELECT * FROM {table} WHERE run_uuid = ?", [run_id])
-            rows[table] = [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
-        for method, labelled, rate, seed in list(itertools.product(METHODS, (1, 3, 7, 14), range(1, 6), range(5)))[1:]:
-            copy = uuid.uuid4().hex
-            changes = {"method.name": method, "optimiser.rate": rate / 1000, "seed": seed, "fewseg.labelled": labelled}
-            changes |= {"fewseg.fingerprint": labelled, "final/test/dice": random.uniform(0.6, 0.9)}
-            for table, originals in rows.items():
-                copies = [row | {"run_uuid": copy} for row in originals]
-                copies = [row | {"value": changes[row["key"]]} if row.get("key") in changes else row for row in copies]
-                marks = ", ".join("?" * len(copies[0]))
-                database.executemany(f"INSERT INTO {table} VALUES ({marks})", [list(row.values()) for row in copies])
-            store.run_folder(copy).mkdir()
-            (store.run_folder(copy) / "result.json").write_text(text)
-            (store.run_folder(copy) / "model").symlink_to(results.model_folder(run_id))
+            names = [f"`{column[1]}`" for column in database.execute(f"PRAGMA table_info({table})")]
+            columns = ", ".join(names).replace("`run_uuid`", "copy")
+            curves = "AND key IN ('validation/dice', 'seconds')" * (table == "metrics")
+            rows = f"SELECT {columns} FROM copies CROSS JOIN {table} WHERE run_uuid = ? {curves}"
+            database.execute(f"INSERT INTO {table} {rows}", [run_id])
+        for copy, number in copies:
+            labelled = (1, 3, 7, 14)[number // 50 % 4]
+            changes = {
+                "params": {"seed": number % 5, "method.name": METHODS[number // 5 % 10]}
+                | {"optimiser.rate": (1 + number // 200) / 1000},
+                "tags": {"fewseg.labelled": labelled, "fewseg.fingerprint": labelled},
+                "latest_metrics": {"final/test/dice": random.uniform(0.6, 0.9)},
+            }
+            for table, values in changes.items():
+                update = f"UPDATE {table} SET value = ? WHERE run_uuid = ? AND key = ?"
+                database.executemany(update, [(value, copy, key) for key, value in values.items()])
+            store.run_folder(copy).symlink_to(folder)
 
 
-def _large_ct(path: Path) -> None:
-    random = np.random.default_rng(0)
-    image, _, grid = make_case((23, 64, 64), random)
-    image = image.repeat(15, 0).repeat(8, 1).repeat(8, 2)
-    image += random.integers(-30, 30, SHAPE[1:], np.int16)
-    nifti.write(path, image[None], Grid(SHAPE, grid.matrix @ np.diag([1 / 15, 1 / 8, 1 / 8, 1])), None, {})
+def _lengthen(search: str, trials: int) -> None:
+    path, random = store.run_folder(search) / studies.DOCUMENT, np.random.default_rng(0)
+    study = json.loads(path.read_text())
+    changes = (
+        {"dice": random.uniform(0.5, 0.9), "params": {"ema.decay": random.uniform(0.9, 1)}} for _ in range(trials)
+    )
+    made = [study["trials"][0] | change | {"number": number} for number, change in enumerate(changes)]
+    path.write_text(json.dumps(study | {"trials": made, "wanted": trials}))
 
 
 def _opening(browser: Browser, address: str, *selectors: str) -> list[float]:
-    """Seconds until each of `selectors` shows, in a browser that has cached nothing."""
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        page, times = context.new_page(), []
-        start = time.perf_counter()
+    """Seconds until each of `selectors` shows."""
+    with visit(browser) as page:
+        start, times = time.perf_counter(), []
         page.goto(address, wait_until="commit")
         for selector in selectors:
-            page.wait_for_function("s => document.querySelector(s)", arg=selector, timeout=PATIENCE_MS)
+            shows(page, selector)
             times.append(time.perf_counter() - start)
     return times
 
 
-def _paging(browser: Browser, address: str, scan: Path) -> dict[str, list[float]]:
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page, times = context.new_page(), {}
-        page.goto(f"{address}/segmentations")
+def _pages(browser: Browser, server: SimpleNamespace, runs: int, experiment: str) -> Iterator[Row]:
+    listing = f"{server.mlflow}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    (theirs,) = min(_opening(browser, listing, ".ag-row a[href*='/runs/']") for _ in range(2))
+    peer = Took(theirs, peak_gb(server, "fewseg.platform.mlflow_ui"))
+    for title, (path, *selectors) in PAGES.items():
+        first, (table, *charts) = (_opening(browser, f"{server.dashboard}/{path}", *selectors) for _ in range(2))
+        size = f"{runs:,} runs" + f", {max(runs // 10, 10):,} trials" * (title == "Search")
+        note = "until its table shows; " + "".join(f"charts at {seconds:.2f} s; " for seconds in charts)
+        note += f"{first[0]:.2f} s for the server's first visitor"
+        yield Row(f"open {title}", "dashboard", size, Took(table, peak_gb(server)), "MLflow's UI", peer, note)
+
+
+def _scan(path: Path, zoom: tuple[int, ...]) -> tuple[int, ...]:
+    random = np.random.default_rng(0)
+    image, _, grid = make_case((23, 64, 64), random)
+    for axis, times in enumerate(zoom):
+        image = image.repeat(times, axis)
+    image += random.integers(-30, 30, image.shape[1:], np.int16)
+    nifti.write(path, image[None], Grid(image.shape, grid.matrix / [*zoom, 1]), None, {})
+    return image.shape
+
+
+def _viewing(browser: Browser, server: SimpleNamespace, run_id: str, scan: Path, zoom: tuple) -> Iterator[Row]:
+    shape, steps = _scan(scan, zoom), {}
+    size = " x ".join(map(str, shape[::-1]))
+    with visit(browser) as page:
+        page.goto(f"{server.dashboard}/segmentations")
+        shows(page, PAGES["Segmentations"][1])
         page.get_by_role("radio", name="Your scan").click()
+        page.get_by_text("Segment your own scan").wait_for()
+        start = time.perf_counter()
         page.locator("input[type=file]").set_input_files(scan)
-        for plane, count in (("Axial", SHAPE[0]), ("Sagittal", SHAPE[2])):
-            page.get_by_text("Volume in ml").wait_for()
+        shows(page, "table[aria-label=Volumes]")
+        shown = Took(time.perf_counter() - start, peak_gb(server))
+        for plane, count in (("Axial", shape[0]), ("Sagittal", shape[2])):
             page.get_by_role("radio", name=plane).click()
             page.locator("output", has_text=f"of {count}").wait_for()
             page.locator("[data-test-script-state=notRunning]").wait_for()
             page.get_by_role("slider", name="Slice").fill(str(count // 2))
             page.locator("output", has_text=f"Slice {count // 2} ").wait_for()
-            times[plane] = [page.locator(".panels").evaluate(_STEP) for _ in range(30)]
-    return times
+            steps[plane] = statistics.median(page.locator(".panels").evaluate(_STEP) for _ in range(9))
+    predicted = command("predict", run_id, scan, "--out", scan.with_suffix(""), "--json")
+    yield Row("segment an upload", "dashboard", size, shown, "fewseg predict", predicted, "until it is shown")
+    theirs = plain_viewer.step(browser, scan, json.loads(predicted.result)["outputs"][0])
+    note = f"median of 9; a sagittal one takes {steps['Sagittal']:.3f} s"
+    yield Row("next slice", "dashboard", size, Took(steps["Axial"]), "a Streamlit slider", Took(theirs), note)
 
 
-def run() -> list[dict]:
-    with tempfile.TemporaryDirectory() as name:
-        data, scan = write_phantom(Path(name, "phantom"), 10, shape=(6, 32, 32)), Path(name, "ct.nii")
-        settings = {"network.width": 8, "batch": 4, "data.test": 2, "scoring.enhanced": False}
-        _multiply(fewseg.train(data, method="supervised", preset="quick", steps=100, settings=settings)["run_id"])
-        _large_ct(scan)
-        with ui() as server, chromium() as browser:
-            selectors = "table[aria-label=Leaderboard]", ".scatterlayer .trace"
-            first, *later = (_opening(browser, server.dashboard, *selectors) for _ in range(4))
-            steps = _paging(browser, server.dashboard, scan)
-    table, curves = map(statistics.median, zip(*later, strict=True))
-    note = f"target 2 s; until the leaderboard shows, with an empty browser cache; curves at {curves:.2f} s; "
-    note += f"the first visit after the server's start took {first[0]:.2f} s"
-    rows = [("Open Compare on 1,000 runs", table, note)]
-    for plane, times in steps.items():
-        note = f"target 0.15 s; the image and two models; median of {len(times)}, slowest {max(times):.3f} s"
-        rows.append((f"Next {plane.lower()} slice of a 512 x 512 x 345 CT", statistics.median(times), note))
-    return [{"task": task, "ours": ours, "peer": "", "theirs": None, "note": note} for task, ours, note in rows]
+def run(scratch: Path) -> Iterator[Row]:
+    data = write_phantom(scratch / "phantom", 10, shape=(6, 32, 32))
+    settings = {"network.width": 8, "batch": 4, "data.test": 2, "scoring.enhanced": False}
+    job = {"method": "supervised", "preset": "quick", "settings": settings}
+    space = {"ema.decay": {"low": 0.9, "high": 0.99}}
+    search = fewseg.tune(data, trials=1, space=space, steps=2, parallel=1, **job)["run_id"]
+    run_id = fewseg.train(data, steps=100, **job)["run_id"]
+    with chromium() as browser:
+        with ui() as server:
+            for zoom in ZOOMS:
+                yield from _viewing(browser, server, run_id, scratch / f"scan{zoom[0]}.nii", zoom)
+        for before, runs in zip((1, *RUNS), RUNS, strict=False):
+            _multiply(run_id, range(before, runs))
+            _lengthen(search, max(runs // 10, 10))
+            with ui() as server:
+                yield from _pages(browser, server, runs, results.get_run(run_id)["experiment"])

@@ -1,71 +1,118 @@
-"""Spectral segmentation: a megapixel against scikit-learn, a small image from the command line, and a large volume."""
+"""Spectral `segment` and `compare` on the simulated phantom, beside the script in `spectral_peer`.
 
-import tempfile
+The usual image is taken to be 512 x 512 x 5 bins. `compare` runs the eight methods that scikit-learn has, with PCA on
+all bins. The dashboard is timed from the upload or the click to the table, on a running server, beside the
+script's whole run.
+"""
+
+import json
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import python, seconds
+from benchmarks import spectral_peer as peer
+from benchmarks.browser import chromium, peak_gb, shows, ui, visit
+from benchmarks.measure import Row, Took, call, command, python
 from fewseg import spectral
+from fewseg.platform import store
+from fewseg.spectral.comparison import compare
 from fewseg.spectral.scores import scores
+from fewseg.spectral.segmentation import segment
 
-COMMAND = ("-m", "fewseg", "spectral", "segment")
+SHAPES = ((64, 96), (1320, 1980))
+CHOICES = {"methods": ",".join(peer.METHODS), "reductions": "pca", "energies": "me"}
+BGMM, SCRIPT = "scikit-learn: PCA and BGMM on a sample", "scikit-learn: the same methods"
 
 
-def rods(side: int) -> np.ndarray:
-    """The mask of three rods in a body in air."""
-    rows, columns = np.indices((side, side)) / side
-    mask = (np.hypot(rows - 0.5, columns - 0.5) < 0.45).astype(np.uint8)
+def _scores(ours: float, theirs: float | str) -> str:
+    return f"V-measure {ours:.3f} against {float(theirs):.3f}"
+
+
+def _in_dashboard(bins: Path, mask: Path, browser: object, server: object) -> tuple[Took, Took]:
+    """Seconds to segment the upload, and to compare the methods."""
+    with visit(browser) as page:
+        page.goto(f"{server.dashboard}/spectral")
+        shows(page, ".st-key-spectra .trace")
+        page.get_by_role("radio", name="Your bins").click()
+        page.get_by_text("Air scan, mask, layout").click()
+        page.locator(".st-key-mask-file input[type=file]").set_input_files(mask)
+        page.locator(".st-key-mask-file").get_by_text(mask.name).wait_for()
+        page.locator("[data-test-script-state=notRunning]").wait_for()
+        start = time.perf_counter()
+        page.locator(".st-key-bin-files input[type=file]").set_input_files(bins)
+        shows(page, "table[aria-label=Clusters]")
+        segmented = Took(time.perf_counter() - start, peak_gb(server))
+        page.get_by_role("tab", name="Compare methods").click()
+        page.get_by_role("button", name="Remove none").click()
+        page.get_by_role("combobox", name="Methods").click()
+        for method in peer.METHODS:
+            page.get_by_role("option", name=method, exact=True).click()
+        page.keyboard.press("Escape")
+        page.locator("[data-test-script-state=notRunning]").wait_for()
+        start = time.perf_counter()
+        page.get_by_role("button", name="Compare", exact=True).click()
+        shows(page, "table[aria-label=Comparison]")
+        return segmented, Took(time.perf_counter() - start, peak_gb(server))
+
+
+def _image(folder: Path, shape: tuple[int, int], browser: object, server: object) -> Iterator[Row]:
+    folder.mkdir()
+    phantom, bins, mask = spectral.phantom(shape), folder / "bins.npy", folder / "mask.npy"
+    np.save(bins, np.log(phantom.air / phantom.counts).astype(np.float32))
+    np.save(mask, phantom.mask)
+    size = f"{shape[1]} x {shape[0]} x 5 bins"
+    on_page = _in_dashboard(bins, mask, browser, server)
+
+    ours = command("spectral", "segment", bins, "--truth", mask, "--out", folder / "command", "--json")
+    theirs = python("-m", peer.__name__, "segment", bins, mask)
+    note = _scores(json.loads(ours.result)["v_measure"], theirs.result)
+    yield Row("spectral segment", "command", size, ours, BGMM, theirs, note)
+    yield Row("spectral segment", "dashboard", size, on_page[0], BGMM, theirs)
+    ours, theirs = call(segment, bins, folder / "python", truth=mask), call(peer.segment, bins, mask)
+    yield Row("spectral segment", "Python", size, ours, BGMM, theirs)
+    if phantom.mask.size > 40_000:
+        theirs = call(peer.segment, bins, mask, phantom.mask.size)
+        note = _scores(ours.result["v_measure"], theirs.result)
+        yield Row("spectral segment", "Python", size, ours, "the same on every pixel, as in the paper", theirs, note)
+
+    ours = command("spectral", "compare", bins, "--truth", mask, *(f"--{k}={v}" for k, v in CHOICES.items()), "--json")
+    theirs = python("-m", peer.__name__, "compare", bins, mask)
+    note = "best " + _scores(json.loads(ours.result)["best"]["v_measure"], theirs.result)
+    yield Row("spectral compare", "command", size, ours, SCRIPT, theirs, note)
+    yield Row("spectral compare", "dashboard", size, on_page[1], SCRIPT, theirs)
+    ours, theirs = call(_compare, bins, mask), call(peer.compare, bins, mask)
+    yield Row("spectral compare", "Python", size, ours, SCRIPT, theirs)
+
+
+def _compare(bins: Path, mask: Path) -> dict:
+    """Here, so that scikit-learn is imported before the clock starts, as it is for the peer."""
+    return compare(bins, mask, **CHOICES)
+
+
+def _volume(folder: Path, shape: tuple[int, int, int] = (200, 500, 500), bins: int = 8) -> Row:
+    """Three rods in a body in air, written a slice at a time."""
+    random, path = np.random.default_rng(0), folder / "volume.npy"
+    rows, columns = np.indices(shape[1:]) / shape[1]
+    plane = (np.hypot(rows - 0.5, columns - 0.5) < 0.45).astype(np.uint8)
     for number, centre in enumerate((0.3, 0.5, 0.7), 2):
-        mask[np.hypot(rows - centre, columns - centre) < 0.12] = number
-    return mask
-
-
-def megapixel() -> dict:
-    """Materials ten noise deviations apart: the peer's best case, in which it converges in a few steps."""
-    from sklearn.mixture import BayesianGaussianMixture
-
-    mask, labels = rods(1000), {}
-    bins = (10 + 7 * np.eye(5)[:, mask] + np.random.default_rng(0).normal(size=(5, *mask.shape))).astype(np.float32)
-    peer = BayesianGaussianMixture(n_components=5, max_iter=20, random_state=0)
-    ours = seconds(lambda: labels.update(ours=spectral.run(bins).labels), repeats=2)
-    theirs = seconds(lambda: labels.update(theirs=peer.fit_predict(bins.reshape(5, -1).T)))
-    v = {who: scores(mask, found.reshape(mask.shape))["v_measure"] for who, found in labels.items()}
-    note = f"V-measure {v['ours']:.4f} against {v['theirs']:.4f}; the peer is told k = 5 and takes {peer.n_iter_} steps"
-    task = "Spectral segmentation of 1M pixels x 5 bins"
-    return row(task, ours, note) | {"peer": "BayesianGaussianMixture", "theirs": theirs}
-
-
-def small_image(folder: Path) -> dict:
-    phantom = spectral.phantom()
-    np.save(folder / "small.npy", np.log(phantom.air / phantom.counts))
-    took, peak = python(*COMMAND, folder / "small.npy", "--out", folder / "small")
-    return row("Spectral segmentation of 64 x 96 pixels x 5 bins, command line", took, f"peak memory {peak:.2f} GB")
-
-
-def large_volume(folder: Path, shape: tuple[int, int, int] = (200, 500, 500), bins: int = 8) -> dict:
-    """The input is written a slice at a time so that this process stays small."""
-    random = np.random.default_rng(0)
-    plane = rods(shape[1])
-    path = folder / "volume.npy"
+        plane[np.hypot(rows - centre, columns - centre) < 0.12] = number
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (bins, *shape)})
         for levels in random.uniform(10, 16, (bins, 5)).astype(np.float32):
             for _ in range(shape[0]):
                 (levels[plane] + random.standard_normal(plane.shape, np.float32)).tofile(file)
-    took, peak = python(*COMMAND, path, "--out", folder / "volume")
+    took = command("spectral", "segment", path, "--out", folder / "volume")
     labels, size = np.load(folder / "volume" / "labels.npy", "r"), path.stat().st_size / 1e9
     v = scores(np.broadcast_to(plane, shape)[::10], labels[::10])["v_measure"]
-    note = f"peak memory {peak:.2f} GB, {peak / size:.2f} times the input's {size:.2f} GB; V-measure {v:.3f}"
-    return row(f"Spectral segmentation of {labels.size / 1e6:.0f}M voxels x {bins} bins, command line", took, note)
+    note = f"memory is {took.peak_gb / size:.2f} times the input's {size:.2f} GB; V-measure {v:.3f}"
+    return Row("spectral segment", "command", f"{' x '.join(map(str, shape[::-1]))} x {bins} bins", took, note=note)
 
 
-def row(task: str, ours: float, note: str) -> dict:
-    return {"task": task, "ours": ours, "peer": "", "theirs": None, "note": note}
-
-
-def run() -> list[dict]:
-    with tempfile.TemporaryDirectory() as folder:
-        # These come first: a child's peak memory starts from its parent's.
-        rows = [small_image(Path(folder)), large_volume(Path(folder))]
-    return [megapixel(), *rows]
+def run(scratch: Path) -> Iterator[Row]:
+    store.client()  # so that neither side pays for creating it
+    with ui("--mlflow-url", "http://127.0.0.1") as server, chromium() as browser:
+        for shape in SHAPES:
+            yield from _image(scratch / str(shape[0]), shape, browser, server)
+    yield _volume(scratch)
