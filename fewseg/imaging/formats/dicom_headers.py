@@ -13,7 +13,7 @@ from fewseg.imaging.formats import Refusal
 from fewseg.imaging.geometry import Grid
 
 UNEVEN = 0.2  # of the slice gap; positions are rounded to few decimals
-_UNKNOWN = "not a scan in a known format. Give NIfTI, NRRD, MetaImage, DICOM, PNG, TIFF, HDF5 or npy."
+_KNOWN = "Give NIfTI, NRRD, MetaImage, DICOM, PNG, TIFF, HDF5 or npy."
 _NOT_SCANS = {
     "SEG": "it is a DICOM SEG, not a scan. To use it as a label, put it in labels/ under the name of its image.",
     "RTSTRUCT": "it is an RTSTRUCT, which is not read. Export it from 3D Slicer as .seg.nrrd or DICOM SEG.",
@@ -29,7 +29,7 @@ def _header(path: Path) -> Any:
         header.pixels_at = file.tell() + (8 if header.original_encoding[0] else 12)  # past their tag and length
         left = path.stat().st_size - header.pixels_at
         if "Rows" not in header and not header.preamble:
-            raise Refusal(f"{path.name} is cut short, or {_UNKNOWN}")
+            raise Refusal(f"it is not a scan in a known format, or {path.name} is cut short. {_KNOWN}")
         if header.get("Modality") in _NOT_SCANS:
             return header
         if "Rows" not in header:
@@ -83,7 +83,9 @@ def sorted_series(files: Sequence[Path]) -> list[Any]:
     """The headers of the one series in `files`, in the order of the array's slices."""
     groups = series_in(files)
     if not groups:
-        raise Refusal(_NOT_SCANS.get(modality_of(files[0]) if files else "", f"it is {_UNKNOWN}"))
+        raise Refusal(
+            _NOT_SCANS.get(modality_of(files[0]) if files else "", f"it is not a scan in a known format. {_KNOWN}")
+        )
     if len(groups) > 1:
         raise Refusal(f"it holds {len(groups)} DICOM series. Give each series a folder of its own.")
     slices = groups[0]
