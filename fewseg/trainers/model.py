@@ -20,7 +20,7 @@ from fewseg.imaging.plan import Plan
 from fewseg.trainers.inference import OVERLAP, Segmenter
 from fewseg.trainers.networks import Frame, NetworkSettings, build_network
 from fewseg.trainers.prepare import SLAB_VOXELS, prepare_image
-from fewseg.trainers.resample import along, resize, restack, weights
+from fewseg.trainers.resample import along, resize, restack, span, weights
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.tensor_files import read_tensors, write_tensors
 
@@ -135,12 +135,9 @@ def _paint(labels: np.ndarray, slab: Tensor, rows: Tensor, columns: Tensor) -> N
     found = (slab[1:].amax(0) > slab[0]).any(0).cpu()
     if not found.any():
         return
-    spans = []
-    for axis, matrix, hits in ((-2, rows, found.any(1)), (-1, columns, found.any(0))):
-        reached = matrix[:, hits].any(1).nonzero()
-        span = slice(int(reached[0]), int(reached[-1]) + 1)
-        sources = matrix[span].any(0).nonzero()
-        first, end = int(sources[0]), int(sources[-1]) + 1
-        slab = along(slab.narrow(axis, first, end - first), matrix[span, first:end].to(slab.device), axis)
-        spans.append(span)
-    labels[:, spans[0], spans[1]] = slab.max(0).indices.byte().cpu().numpy()
+    down, across = span(rows[:, found.any(1)].any(1)), span(columns[:, found.any(0)].any(1))
+    for axis, matrix in ((-2, rows[down]), (-1, columns[across])):
+        sources = span(matrix.any(0))
+        part = slab.narrow(axis, sources.start, sources.stop - sources.start)
+        slab = along(part, matrix[:, sources].to(slab.device), axis)
+    labels[:, down, across] = slab.max(0).indices.byte().cpu().numpy()

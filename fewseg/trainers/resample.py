@@ -14,6 +14,12 @@ def weights(old: int, new: int, device: torch.device | None = None) -> Tensor:
     return (tent / tent.sum(1, keepdim=True)).to(device, torch.float32)
 
 
+def span(hits: Tensor) -> slice:
+    """From the first true value of `hits` to the last."""
+    first, last = hits.nonzero()[[0, -1], 0].tolist()
+    return slice(first, last + 1)
+
+
 def along(volume: Tensor, matrix: Tensor, axis: int) -> Tensor:
     """Apply `matrix` to one of the last three axes."""
     if axis == -1:

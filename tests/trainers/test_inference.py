@@ -15,6 +15,7 @@ from torch.nn import functional
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.geometry import Grid, Scan, reordered
+from fewseg.trainers import prepare
 from fewseg.trainers.inference import Segmenter, for_inference, window_starts
 from fewseg.trainers.model import Model, frame_of
 from fewseg.trainers.networks import NetworkSettings, build_network
@@ -168,3 +169,18 @@ def test_predict_keeps_grids_and_values_survives_a_bad_file_and_overwrites_nothi
     before = (scans / "good.nii.gz").read_bytes()
     assert predict(MODELS[3], [scans / "good.nii.gz"], scans)["outputs"] == []
     assert (scans / "good.nii.gz").read_bytes() == before
+
+
+@given(spacing=st.tuples(*[st.sampled_from([0.4, 0.5, 1, 1.7])] * 3), slab=st.sampled_from([1, 2000, 2**22]))
+def test_a_prepared_voxel_takes_the_class_that_fills_most_of_it(spacing, slab):
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(13, 20, 17)), 2)
+    values = np.array([3, 0, 1, 255], np.uint8)
+    labels = values[np.digitize(field, np.quantile(field, [0.1, 0.7, 0.95]))]
+    grid, plan = Grid.plain(labels.shape, spacing), plan_for((8, 8, 8), spacing=(1, 1, 1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prepare, "SLAB_VOXELS", slab)
+        found = prepare.prepare_labels(labels, grid, plan)
+    masks = torch.from_numpy(labels == values[:, None, None, None]).float()
+    shares = resize(masks, plan.prepared_shape(grid)).numpy()
+    chosen = (shares * (found == values[:, None, None, None])).sum(0)
+    np.testing.assert_allclose(chosen, shares.max(0), atol=1e-3)
