@@ -75,9 +75,10 @@ class Loop:
         spec, step, progress, now = self.spec, self.step, self.progress, self.progress.step
         pool = self.sampler.unlabelled
         self.sampler.advance(now)
-        seed_step(spec.seed, now, step.runtime.device)
         if pool and progress.warmup_start is None and self._teacher_is_ready():
             progress.warmup_start = now
+        # Seeded after that check, so that until the start a run equals its labelled-only baseline.
+        seed_step(spec.seed, now, step.runtime.device)
         if pool and progress.warmup_start is not None:
             elapsed, remaining = now - progress.warmup_start, spec.steps - progress.warmup_start
             self.method.between(elapsed, remaining, self._drafter)
@@ -96,6 +97,7 @@ class Loop:
             return False
         if not warmup.fit:
             return True
+        seed_step(self.spec.seed, self.progress.step, self.step.runtime.device)
         dice = labelled_fit(self.method.teacher, self.sampler, self.method.kit.frame.classes, self.step.runtime)
         return warmup.ready(dice, self.progress.step, steps)
 

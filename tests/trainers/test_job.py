@@ -112,7 +112,8 @@ def test_two_workers_match_one_on_the_same_total_batch(data, tmp_path):
 
 
 def test_unlabelled_terms_wait_for_a_teacher_that_fits(data, tmp_path):
-    outcome, _ = train(tiny_spec(data, warmup={"start": 0}), tmp_path, recorder := Recorder())
+    outcome, weights = train(tiny_spec(data, warmup={"start": 0}), tmp_path, recorder := Recorder())
+    assert same(weights, train(tiny_spec(data, "supervised"), tmp_path / "baseline")[1])
     assert outcome["warmup_start"] is None
     assert not any("loss/pseudo" in row for row in recorder.rows)
     assert any("never fitted" in warning for warning in outcome["warnings"])
