@@ -48,5 +48,5 @@ def run(scratch: Path) -> Iterator[Row]:
     for feature, trainings in itertools.product(PEERS, (2, 20)):
         yield from here(feature, job, trainings)
     with services.ray_head() as (address, _):
-        for feature, trainings in (("tune", 2), ("compare", 2)):
+        for feature, trainings in (("tune", 20), ("compare", 2)):
             yield from on_a_cluster(feature, job, trainings, address)

@@ -38,7 +38,7 @@ def stock(function: str, /, **arguments) -> tuple[Took, Took]:
 
 
 def copy_run(run_id: str, copies: int) -> None:
-    """Fill the store with copies of a run's record, each under a key of its own."""
+    """Fill the store with copies of a run's record."""
     with closing(sqlite3.connect(store.database())) as database, database:
         database.execute("PRAGMA cache_size = -500000")
         database.execute("CREATE TEMPORARY TABLE copies (id)")
@@ -48,4 +48,3 @@ def copy_run(run_id: str, copies: int) -> None:
             values = ", ".join("id" if column == "run_uuid" else column for column in columns)
             query = f"INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN {table} WHERE run_uuid = ?"
             database.execute(query, [run_id])
-        database.execute("UPDATE tags SET value = run_uuid WHERE key = 'fewseg.key'")

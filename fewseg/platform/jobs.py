@@ -23,7 +23,7 @@ REQUEST = "FEWSEG_JOB"
 MARK = "fewseg-job: "
 # What Ray calls a deleted job that it has listed anew.
 WITHDRAWN = "Entrypoint not found."
-POLL_SECONDS = 1
+POLL_SECONDS = 0.5
 SECONDS_TO_SAVE = 120
 
 
@@ -76,7 +76,7 @@ def submit(
         if "result" in notes:
             return {"job_id": job_id, **notes["result"]}
         if "error" in notes and "accepted" not in notes:
-            time.sleep(2 * POLL_SECONDS)  # Ray's monitor lists a job anew if it is deleted before its last look
+            time.sleep(2)  # Ray's monitor lists a job anew if it is deleted before its last look
             client.delete_job(job_id)
             raise FewsegError(f"The cluster refused the job. {notes['error']}")
         info = client.get_job_info(job_id)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -63,8 +63,8 @@ def run_training(
     """Train `spec` as a new run, a child of the run `parent` if given. Raises `Interrupted` if stopped.
 
     `reporter` is called in this thread however many workers there are, hears each step's metrics once, finds
-    "run_id" among its facts, and may stop the run. One worker trains in this process, unless this is a driver on a
-    cluster or `resources` (each worker's, such as {"GPU": 0.5, "CPU": 1}) are given.
+    "run_id" among its facts, and may stop the run. One worker trains in this process, unless a cluster has a better
+    place for it or `resources` (each worker's, such as {"GPU": 0.5, "CPU": 1}) are given.
     """
     data = PurePath(spec.source).name
     settings = spec.model_dump(mode="json")
@@ -137,7 +137,7 @@ def _unless_stopped(result: dict[str, Any], stop: bool) -> dict[str, Any]:
 
 @contextmanager
 def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | None]:
-    """What each Ray worker reserves, on a cluster that can run the job; None if it needs no Ray."""
+    """What each Ray worker reserves, on a cluster that can run the job; None if this process trains."""
     in_worker = "RAY_RAYLET_PID" in os.environ
     if spec.workers == 1 and resources is None and (in_worker or not cluster_address()):
         yield None
@@ -147,9 +147,12 @@ def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | 
     if not (in_worker or cluster_address()):  # faults in the data show before Ray starts, and workers find the cache
         inspect_job(spec, s3.local(spec.source))
     with cluster.connected(spec.workers):
-        resources = resources or cluster.worker_resources(spec.workers, spec.device)
+        needed = resources or cluster.worker_resources(spec.workers, spec.device)
         cluster.check_data(spec.source)
-        yield resources
+        # Ray Train would take longer to start its five processes than all else that precedes the first step.
+        here = spec.workers == 1 and not resources and "GPU" not in needed and cluster.is_one_machine()
+        with cluster.claimed(int(needed["CPU"])) if here else nullcontext(False) as claimed:
+            yield None if claimed else needed
 
 
 def _with_local_weights(spec: JobSpec) -> JobSpec:

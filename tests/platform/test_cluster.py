@@ -63,3 +63,10 @@ def test_a_job_logs_where_its_submitter_will_look():
         assert job_entry.choose_store({"uri": "http://tracking", "experiment": "e", "home": None}) == {
             "MLFLOW_EXPERIMENT_NAME": "e"
         }
+
+
+def test_a_name_that_ray_would_rewrite_is_refused(monkeypatch):
+    monkeypatch.setattr(ray, "init", None)
+    changes = {"RAY_ADDRESS": "127.0.0.1:1", "MLFLOW_EXPERIMENT_NAME": "costs $HOME"}
+    with variables(changes), pytest.raises(FewsegError, match="begin a variable"), cluster.connected():
+        pass

@@ -2,11 +2,13 @@
 
 import os
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
+import ray
 
 from fewseg import FewsegError
-from fewseg.platform import results, tracking
+from fewseg.platform import results, tracking, training
 from fewseg.platform.on_ray import cluster
 from fewseg.platform.series.agenda import Agenda, Job
 from fewseg.platform.series.placement import Room, gpu_share, room_for
@@ -89,6 +91,28 @@ def test_each_training_ends_in_its_own_way_and_closes_its_run(spec, ray_cluster,
     (crash,), (bad,) = script.heard["crash"], script.heard["bad"]
     assert "process died" in crash and "--labelled 999" in bad
     assert [runs[name]["status"] for name in specs] == ["FINISHED", "KILLED", "FAILED", "FAILED"]
+
+
+def test_on_a_cluster_of_one_machine_a_training_stays_here_if_the_cpus_are_free(spec, ray_cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    with room_for(spec(), 3, None) as room, training._placed(spec(), room.resources) as first:
+        assert (room, first) == (Room(), None)
+        with training._placed(spec(), None) as second:
+            assert second == {"CPU": ray.cluster_resources()["CPU"]}, "it must wait its turn, on a Ray worker"
+    monkeypatch.setenv("FEWSEG_CLUSTER_CPUS", "999")
+    assert not cluster.is_one_machine()
+
+
+def test_a_full_disk_in_one_training_stops_them_all(spec, ray_cluster, monkeypatch):
+    class Cramped(METHODS["supervised"]):
+        def supervised(self, batch):
+            Path("/dev/full").write_text("x")
+
+    monkeypatch.setitem(METHODS, "cramped", Cramped)
+    script = Script({"cramped": spec(method="cramped")})
+    with pytest.raises(OSError, match="No space left"), tracking.start("tune", "script") as parent:
+        Room(2, {"CPU": 1}, inside=True).work_off(script, parent.id, StopRequest())
+    assert not script.heard["cramped"], "it is not the training's failure"
 
 
 def test_a_training_that_drives_ray_workers_saves_when_all_is_stopped(spec, ray_cluster):

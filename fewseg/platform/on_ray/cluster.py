@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -101,6 +102,30 @@ def worker_resources(workers: int, device: str = "auto") -> dict[str, float]:
     return {"CPU": next(fitting, 1)}
 
 
+def is_one_machine() -> bool:
+    """Whether the cluster is this machine and cannot grow, so that there is nowhere else to place a training."""
+    if [node["NodeID"] for node in _nodes()] != [ray.get_runtime_context().get_node_id()]:
+        return False
+    return all(ray.cluster_resources().get(name, 0) >= most for name, most in capacity().items())
+
+
+@contextmanager
+def claimed(cpus: int) -> Iterator[bool]:
+    """Reserve `cpus` for this very process, if they are free now. Yields whether they were."""
+    import torch
+
+    group, threads = ray.util.placement_group([{"CPU": cpus}]), torch.get_num_threads()
+    try:
+        if free := group.wait(1):
+            torch.set_num_threads(cpus)  # Ray gives a job's driver one
+            yield True
+    finally:
+        torch.set_num_threads(threads)
+        ray.util.remove_placement_group(group)
+    if not free:
+        yield False
+
+
 def check_data(source: str) -> None:
     """Refuse data that some node which might train could not read."""
     if s3.is_s3(source):
@@ -136,6 +161,9 @@ def _attached(address: str) -> Iterator[None]:
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
         if (value := os.environ.get(name)) and value == redacted(value):
             shared[name] = value
+    for name, value in shared.items():
+        if re.search(r"\$[\w{]", value):  # the workers would silently use another place
+            raise FewsegError(f"{name} is {value}, in which Ray takes $ to begin a variable. Choose a name without it.")
     if in_job():  # its code is on its way already, and Ray refuses a variable that the job has set
         given = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])["runtime_env"].get("env_vars", {})
         environment: dict[str, Any] = {"env_vars": {name: shared[name] for name in shared.keys() - given.keys()}}

@@ -126,7 +126,7 @@ class _Trainer(TorchTrainer):
 
     def _initialize_and_run_controller(self, **parts: Any) -> Any:
         if cluster.EMBEDDED in os.environ:
-            parts["scaling_policy"] = _NoAutoscaler(self.scaling_config)
+            parts["scaling_policy"] = _NoAutoscaler(parts["scaling_policy"].scaling_config)
         return super()._initialize_and_run_controller(**parts)  # type: ignore[misc]
 
 

@@ -1,5 +1,6 @@
 """`compare`: train several methods on the same labels, and say what each gains over the supervised baseline."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -93,6 +94,10 @@ class _Grid(Agenda):
         self.waiting: list[Job] = []
         specs = {spec.data.model_dump_json(): spec for _, spec in wanted}
         datasets = {settings: checked_data(spec) for settings, spec in specs.items()}
+        known = defaultdict(list)
+        for fingerprint in {dataset.fingerprint for dataset in datasets.values()}:
+            for record in results.list_runs(kind="train", fingerprint=fingerprint):
+                known[record["key"]].append(record)
         networks = len({spec.network.name for _, spec in wanted}) > 1
         seen = set()
         for label, spec in wanted:
@@ -103,7 +108,7 @@ class _Grid(Agenda):
             seen.add(key)
             # A name in the registry, or a folder, may stand for other weights by now.
             fixed = not spec.network.start_from or spec.network.start_from.startswith("runs:/")
-            earlier = results.list_runs(key=key) if fixed else []
+            earlier = known[key] if fixed else []
             if finished := [record["id"] for record in earlier if record["status"] == "FINISHED"]:
                 self.labels[finished[0]] = label
                 continue

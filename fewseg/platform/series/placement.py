@@ -1,7 +1,6 @@
 """Where an agenda's trainings run: in turn in this process, or side by side on Ray."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,11 +43,10 @@ class Room:
 @contextmanager
 def room_for(spec: JobSpec, count: int, parallel: int | None) -> Iterator[Room]:
     """Room for `count` trainings like `spec`, `parallel` at a time if given. Ray starts only if it is needed."""
-    attached = bool(cluster_address())
+    attached, brief = bool(cluster_address()), count * spec.steps < _STEPS_THAT_REPAY_RAY
     if count and not attached:
         inspect_job(spec, s3.local(spec.source))  # faults show once, and the trainings find the cache
         gpus = 0 if spec.device == "cpu" else torch.cuda.device_count()
-        brief = count * spec.steps < _STEPS_THAT_REPAY_RAY
         parallel = min(count, parallel or (1 if brief else _fitting(gpus or torch.get_num_threads(), spec.workers)))
     if not count or (not attached and parallel == spec.workers == 1):
         yield Room()
@@ -59,7 +57,12 @@ def room_for(spec: JobSpec, count: int, parallel: int | None) -> Iterator[Room]:
         resources = cluster.worker_resources(spec.workers, spec.device)
         cluster.check_data(spec.source)
         most = cluster.capacity()["GPU" if "GPU" in resources else "CPU"]
-        slots = min(count, parallel or _fitting(most, spec.workers))
+        inside = spec.workers == 1 and cluster.is_one_machine()
+        on_our_cpus = inside and "GPU" not in resources
+        slots = min(count, parallel or (1 if brief and on_our_cpus else _fitting(most, spec.workers)))
+        if on_our_cpus and slots == 1:
+            yield Room()
+            return
         if "GPU" in resources:
             resources = gpu_share(slots, spec.workers, most)
         elif slots * spec.workers > most:
@@ -68,7 +71,7 @@ def room_for(spec: JobSpec, count: int, parallel: int | None) -> Iterator[Room]:
             )
         else:
             resources = cluster.worker_resources(slots * spec.workers, "cpu")
-        yield Room(slots, resources, inside=spec.workers == 1 and cluster.EMBEDDED in os.environ)
+        yield Room(slots, resources, inside)
 
 
 def check_counts(**counts: int | None) -> None:

@@ -35,13 +35,12 @@ _TUNE = {
 
 
 def side_by_side(agenda: Agenda, parent: str, room: "Room", stop: StopRequest) -> None:
-    if room.inside:
-        place = tune.PlacementGroupFactory([room.resources or {}])
-    else:
-        # Beside the driver, which has the tracking store and is no spot node. Tune wants it to reserve something.
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        crumb = {f"node:{ray.util.get_node_ip_address()}": 0.001}
-        place = tune.PlacementGroupFactory([crumb], bundle_label_selector=[here])
+    # Beside the driver, which has the tracking store and is no spot node. Tune wants each to reserve something.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    crumb = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    place = tune.PlacementGroupFactory(
+        [room.resources if room.inside and room.resources else crumb], bundle_label_selector=[here]
+    )
     shared = {"parent": parent, "resources": None if room.inside else room.resources}
     say(f"Training {room.slots} at a time on Ray.")
     stop.worth_saving = True
