@@ -1,5 +1,6 @@
 """MinIO and a Ray head on loopback, for the benchmarks and the platform's tests."""
 
+import itertools
 import os
 import secrets
 import socket
@@ -15,6 +16,8 @@ import psutil
 
 from fewseg.platform.environment import variables  # importing it keeps the libraries from calling out
 
+_PORTS = itertools.count(20_000 + os.getpid() % 100 * 100)
+
 
 def until(condition, what, seconds=300):
     """The first true value of `condition()`."""
@@ -26,8 +29,10 @@ def until(condition, what, seconds=300):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """From below the ports that the system hands out, which a Ray process could take before their server has."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 def is_alive(process):
