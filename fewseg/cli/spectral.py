@@ -88,15 +88,10 @@ def segment(
         (row["cluster"], f"{row['pixels']:,}", f"{row['share']:.1%}", _rounded(row["confidence"]), row["material"])
         for row in result["table"]
     ]
+    columns = ["Cluster", "Pixels", "Share", "Confidence"] + ["Material"] * bool(result["settings"]["edges"])
     lines = [f"{result['bins']} bins of {' x '.join(map(str, result['shape']))} pixels"]
     lines += [f"V-measure {result['v_measure']:.3f}"] if truth else []
-    emit(
-        result,
-        as_json,
-        table(["Cluster", "Pixels", "Share", "Confidence", "Material"], rows),
-        *lines,
-        f"Results are in {out}",
-    )
+    emit(result, as_json, table(columns, (row[: len(columns)] for row in rows)), *lines, f"Results are in {out}")
 
 
 @spectral.command(cls=_WithAirFiles)

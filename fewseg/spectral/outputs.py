@@ -37,9 +37,13 @@ def publish(folder: Path, writers: Mapping[str, Writer], stale: Iterable[str] = 
     *others, last = writers
     with atomic(folder / last) as draft:
         for name, write in writers.items():
-            write(draft.with_name(name))
-            with draft.with_name(name).open("rb+") as file:
-                os.fsync(file.fileno())
+            try:
+                write(draft.with_name(name))
+                with draft.with_name(name).open("rb+") as file:
+                    os.fsync(file.fileno())
+            except OSError as error:
+                mend = "Nothing was replaced. Free some space, or give another --out."
+                raise FewsegError(f"Cannot write {folder / name}: {error.strerror or error}. {mend}") from None
         for name in (last, *others, *stale):
             (folder / name).unlink(missing_ok=True)
         for name in others:

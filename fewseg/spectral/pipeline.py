@@ -35,6 +35,8 @@ class Result:
     settings: SpectralSettings
     image: Image
     sample: sampling.Sample
+    applied: bool = False
+    """Whether the model was fitted to another image."""
 
     @cached_property
     def table(self) -> list[dict[str, Any]]:
@@ -58,7 +60,7 @@ class Result:
         if self.settings.method in classic.QUADRATIC:
             fitted = min(fitted, classic.QUADRATIC_PIXELS)
         notes = []
-        if fitted < self.labels.size - self.unclassified:
+        if not self.applied and fitted < self.labels.size - self.unclassified:
             notes.append(f"{self.settings.method} was fitted on a sample of {fitted:,} pixels, then labelled them all.")
         if getattr(self.model.core, "drift", 0) is None:
             notes.append("The materials form no even regions, so each pixel was judged by its own spectrum alone.")
@@ -122,13 +124,14 @@ def run(
     seeds = None if seeds is None else _checked_seeds(load_mask(np.asarray(seeds), bins.shape))
     image = Image(bins, settings)
     sample = sampling.sample(image)
+    applied = model is not None
     model = model.adapted(sample) if model else Model.fit(image, sample, settings, seeds)
     labels, confidence = model.label(image)
     if seeds is not None:
         marked = (seeds > 0) & (labels != grid.UNCLASSIFIED)
         labels[marked], confidence[marked] = seeds[marked], 1
     scored = None if truth is None else scores(truth, labels, settings.ignore)
-    return Result(labels, confidence, scored, model, settings, image, sample)
+    return Result(labels, confidence, scored, model, settings, image, sample, applied)
 
 
 def _for_model(model: Model, settings: SpectralSettings, seeds: np.ndarray | None) -> SpectralSettings:

@@ -56,7 +56,8 @@ def pure_spectra(sample: Sample, count: int | None, most: int) -> np.ndarray | N
 
 def _corners(pixels: np.ndarray, least: float, most: int) -> np.ndarray:
     """Successive projection, by quantiles so that a hot pixel is no corner."""
-    corners, left = [], pixels
+    corners: list[np.ndarray] = []
+    left = pixels
     while len(corners) < most:
         far = np.argsort(np.linalg.norm(left, axis=0))[-1 - int(PUREST / 2 * left.shape[1])]
         along = left[:, far] @ left

@@ -59,11 +59,14 @@ def test_kill_9_at_any_moment_leaves_files_of_one_result_only(tmp_path, old):
         assert "result.json" not in left or left in (old, new), folder
 
 
-def test_a_full_disk_leaves_the_earlier_result(tmp_path, old):
+@pytest.mark.parametrize(
+    ("room", "message"), [(1000, "labels.npy: File too large"), (8000, "overlay.png: File too large")]
+)
+def test_a_full_disk_leaves_the_earlier_result(tmp_path, old, room, message):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, before[1]))  # room for the labels, but not for the picture
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
     try:
-        with pytest.raises(OSError, match="File too large"):
+        with pytest.raises(FewsegError, match=f"Cannot write .*{message}.*Nothing was replaced"):
             spectral.segment("new.npy", "old", overwrite=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)

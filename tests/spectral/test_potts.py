@@ -135,6 +135,7 @@ def test_a_large_image_keeps_its_small_object_and_shows_no_seams(painted):
     bins[2, mask == 2] += 8
     result = run(bins, truth=mask)
     assert len(result.table) == 3 and result.scores["v_measure"] > 0.98 and "sample" in result.notes[0]
+    assert not run(bins, model=result.model).notes
     labels, confidence = result.model.core.label(result.image, (slice(0, 420), slice(0, 420)))
     assert np.array_equal(labels, result.labels) and np.allclose(confidence, result.confidence, atol=1e-4)
 
