@@ -58,7 +58,7 @@ def _result(source: SpectralInput, settings: SpectralSettings, identity: str, re
         parts.download("All files", "spectral.zip", lambda: views.archive(result, source, seeds))
     picture, scatter, spectra = st.columns([4, 3, 3])
     overlay = result.overlay(index)
-    height = int(np.clip(400 * overlay.shape[0] / overlay.shape[1], 250, 390))
+    height = int(np.clip(430 * overlay.shape[0] / overlay.shape[1], 250, 420))
     with picture, st.container(key="overlay"):
         st.image(overlay, width="stretch", output_format="JPEG" if result.labels.size > 10**6 else "PNG")
     with scatter:

@@ -70,7 +70,7 @@ def _history(trials: list[Trial]) -> None:
     for state, (name, colour, symbol) in _STATES.items():
         if some := [trial for trial in trials if trial["state"] == state]:
             x, y = [trial["number"] for trial in some], [100 * trial["dice"] for trial in some]
-            traces.append(charts.dots(name, x, y, colour, marker={"size": 9, "symbol": symbol}))
+            traces.append(charts.dots(name, x, y, colour, marker={"size": 9, "symbol": symbol}, cliponaxis=False))
     axes = {"xaxis": {"dtick": 1 + len(trials) // 15}, "yaxis": {"rangemode": "nonnegative"}}
     charts.show("history", traces, "Trial", "Validation Dice (%)", 250, legend=charts.LEGEND_ABOVE, **axes)
 

@@ -80,9 +80,18 @@ def page() -> None:
         chosen = _pick_models(parts.pick_data(finished))
     if not chosen:
         return parts.heading("Choose a model", "Its predictions are shown beside the image.")
+    runs = {title: record["id"] for title, record in chosen.items()}
     first = next(iter(chosen.values()))
-    subject = _uploaded(chosen) if own else _held_out(first)
-    return _show(subject, {title: record["id"] for title, record in chosen.items()}) if subject else None
+    files = st.sidebar.file_uploader("Scan", accept_multiple_files=True, key="scan files") if own else None
+    subject = _held_out(first) if files is None else _uploaded(files, first)
+    if subject is None:
+        return None
+    offer = st.sidebar.container()
+    _show(subject, runs)
+    if files:  # last, as writing a large label map takes a while
+        with offer:
+            _offer_labels(files, subject, runs)
+    return None
 
 
 def _pick_models(records: list[Record]) -> dict[str, Record]:
@@ -120,11 +129,10 @@ def _held_out(record: Record) -> Subject | None:
     return parts.kept("subject", (record["cohort"], name), read, "Reading the case")
 
 
-def _uploaded(chosen: dict[str, Record]) -> Subject | None:
-    files = st.sidebar.file_uploader("Scan", accept_multiple_files=True, key="scan files")
+def _uploaded(files: list[Any], first: Record) -> Subject | None:
     if not files:
-        st.session_state.pop("subject", None)
-        st.session_state.pop("shown", None)
+        for name in ("subject", "shown", "label file"):
+            st.session_state.pop(name, None)
         parts.heading("Segment your own scan", "Upload it on the left. Only you can see it, and it is not stored.")
         st.markdown(
             "- One file (NIfTI, NRRD, MetaImage, DICOM, TIFF, PNG, JPEG, HDF5 or npy), all the files of a DICOM "
@@ -132,22 +140,20 @@ def _uploaded(chosen: dict[str, Record]) -> Subject | None:
             f"- Up to {uploads.MAX_MB} MB, and {uploads.MAX_VOXELS:,} voxels (512 x 512 x 1024) once unpacked."
         )
         return None
-    first = next(iter(chosen.values()))
     model = _model(first["id"])
 
     def read() -> Subject:
         name = files[0].name + f" and {len(files) - 1} more" * (len(files) > 1)
         return Subject(name, uploads.read_upload(files, model.plan.channels), None, model.classes)
 
-    subject = parts.kept("subject", (first["cohort"], [file.file_id for file in files]), read, "Reading the scan")
-    with st.sidebar:
-        title = st.selectbox("Label map of", chosen) if len(chosen) > 1 else next(iter(chosen))
-    run_id = chosen[title]["id"]
+    return parts.kept("subject", (first["cohort"], [file.file_id for file in files]), read, "Reading the scan")
+
+
+def _offer_labels(files: list[Any], subject: Subject, runs: dict[str, str]) -> None:
+    run_id = runs[st.selectbox("Label map of", runs) if len(runs) > 1 else next(iter(runs))]
     make = partial(uploads.label_file, files, subject.scan, subject.segmented(run_id), subject.classes)
     name, contents = parts.kept("label file", (run_id, st.session_state["subject"][0]), make, "Writing the label map")
-    with st.sidebar:
-        parts.download("Label map", name, contents, type="primary", width="stretch")
-    return subject
+    parts.download("Label map", name, contents, type="primary", width="stretch")
 
 
 def _show(subject: Subject, runs: dict[str, str]) -> None:
