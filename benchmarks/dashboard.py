@@ -22,6 +22,7 @@ import fewseg
 from benchmarks import plain_viewer
 from benchmarks.browser import chromium, peak_gb, shows, ui, visit
 from benchmarks.measure import Row, Took, command
+from benchmarks.workload import copy_run
 from fewseg.imaging.formats import nifti
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.phantom import make_case, write_phantom
@@ -61,17 +62,13 @@ def _multiply(run_id: str, numbers: range) -> None:
     for name in ("model", "spec.json"):
         (folder / name).symlink_to(store.run_folder(run_id) / name)
     with closing(sqlite3.connect(store.database())) as database, database:
-        database.execute("PRAGMA cache_size = -500000")
-        copies = [(uuid.uuid4().hex, number) for number in numbers]
-        database.execute("CREATE TEMP TABLE copies (copy)")
-        database.executemany("INSERT INTO copies VALUES (?)", sorted((copy,) for copy, _ in copies))
-        for table in ("runs", "tags", "params", "latest_metrics", "metrics"):
-            names = [f"`{column[1]}`" for column in database.execute(f"PRAGMA table_info({table})")]
-            columns = ", ".join(names).replace("`run_uuid`", "copy")
-            curves = "AND key IN ('validation/dice', 'seconds')" * (table == "metrics")
-            rows = f"SELECT {columns} FROM copies CROSS JOIN {table} WHERE run_uuid = ? {curves}"
-            database.execute(f"INSERT INTO {table} {rows}", [run_id])
-        for copy, number in copies:
+        before = set(database.execute("SELECT run_uuid FROM runs"))
+        copy_run(run_id, len(numbers))
+        copies = sorted(set(database.execute("SELECT run_uuid FROM runs")) - before)
+        columns = "key, value, timestamp, step, is_nan"
+        curves = f"SELECT {columns}, ? FROM metrics WHERE run_uuid = ? AND key IN ('validation/dice', 'seconds')"
+        for (copy,), number in zip(copies, numbers, strict=True):
+            database.execute(f"INSERT INTO metrics ({columns}, run_uuid) {curves}", [copy, run_id])
             labelled = (1, 3, 7, 14)[number // 50 % 4]
             changes = {
                 "params": {"seed": number % 5, "method.name": METHODS[number // 5 % 10]}
@@ -114,7 +111,7 @@ def _pages(browser: Browser, server: SimpleNamespace, runs: int, experiment: str
         first, (table, *charts) = (_opening(browser, f"{server.dashboard}/{path}", *selectors) for _ in range(2))
         size = f"{runs:,} runs" + f", {max(runs // 10, 10):,} trials" * (title == "Search")
         note = "until its table shows; " + "".join(f"charts at {seconds:.2f} s; " for seconds in charts)
-        note += f"{first[0]:.2f} s for the server's first visitor"
+        note += f"{first[0]:.2f} s at the first visit after the server's start"
         yield Row(f"open {title}", "dashboard", size, Took(table, peak_gb(server)), "MLflow's UI", peer, note)
 
 
@@ -134,6 +131,7 @@ def _viewing(browser: Browser, server: SimpleNamespace, run_id: str, scan: Path,
     with visit(browser) as page:
         page.goto(f"{server.dashboard}/segmentations")
         shows(page, PAGES["Segmentations"][1])
+        page.locator("[data-test-script-state=notRunning]").wait_for()
         page.get_by_role("radio", name="Your scan").click()
         page.get_by_text("Segment your own scan").wait_for()
         start = time.perf_counter()
@@ -162,11 +160,10 @@ def run(scratch: Path) -> Iterator[Row]:
     search = fewseg.tune(data, trials=1, space=space, steps=2, parallel=1, **job)["run_id"]
     run_id = fewseg.train(data, steps=100, **job)["run_id"]
     with chromium() as browser:
-        with ui() as server:
-            for zoom in ZOOMS:
-                yield from _viewing(browser, server, run_id, scratch / f"scan{zoom[0]}.nii", zoom)
         for before, runs in zip((1, *RUNS), RUNS, strict=False):
             _multiply(run_id, range(before, runs))
             _lengthen(search, max(runs // 10, 10))
             with ui() as server:
                 yield from _pages(browser, server, runs, results.get_run(run_id)["experiment"])
+                for zoom in ZOOMS if runs == RUNS[0] else ():
+                    yield from _viewing(browser, server, run_id, scratch / f"scan{zoom[0]}.nii", zoom)

@@ -8,6 +8,7 @@ script's whole run.
 import json
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,15 @@ CHOICES = {"methods": ",".join(peer.METHODS), "reductions": "pca", "energies": "
 BGMM, SCRIPT = "scikit-learn: PCA and BGMM on a sample", "scikit-learn: the same methods"
 
 
-def _scores(ours: float, theirs: float | str) -> str:
-    return f"V-measure {ours:.3f} against {float(theirs):.3f}"
+def _scores(ours: float, theirs: float) -> str:
+    return f"V-measure {ours:.3f} against {theirs:.3f}"
+
+
+def _peer(task: str, bins: Path, mask: Path) -> tuple[Took, Took]:
+    """The script's whole run, and its work alone, without its imports and logging."""
+    took = python("-m", peer.__name__, task, bins, mask)
+    score, seconds = map(float, took.result.split())
+    return replace(took, result=score), Took(seconds, took.peak_gb)
 
 
 def _in_dashboard(bins: Path, mask: Path, browser: object, server: object) -> tuple[Took, Took]:
@@ -66,24 +74,23 @@ def _image(folder: Path, shape: tuple[int, int], browser: object, server: object
     on_page = _in_dashboard(bins, mask, browser, server)
 
     ours = command("spectral", "segment", bins, "--truth", mask, "--out", folder / "command", "--json")
-    theirs = python("-m", peer.__name__, "segment", bins, mask)
+    theirs, work = _peer("segment", bins, mask)
     note = _scores(json.loads(ours.result)["v_measure"], theirs.result)
     yield Row("spectral segment", "command", size, ours, BGMM, theirs, note)
     yield Row("spectral segment", "dashboard", size, on_page[0], BGMM, theirs)
-    ours, theirs = call(segment, bins, folder / "python", truth=mask), call(peer.segment, bins, mask)
-    yield Row("spectral segment", "Python", size, ours, BGMM, theirs)
+    ours = call(segment, bins, folder / "python", truth=mask)
+    yield Row("spectral segment", "Python", size, ours, BGMM, work)
     if phantom.mask.size > 40_000:
         theirs = call(peer.segment, bins, mask, phantom.mask.size)
         note = _scores(ours.result["v_measure"], theirs.result)
         yield Row("spectral segment", "Python", size, ours, "the same on every pixel, as in the paper", theirs, note)
 
     ours = command("spectral", "compare", bins, "--truth", mask, *(f"--{k}={v}" for k, v in CHOICES.items()), "--json")
-    theirs = python("-m", peer.__name__, "compare", bins, mask)
+    theirs, work = _peer("compare", bins, mask)
     note = "best " + _scores(json.loads(ours.result)["best"]["v_measure"], theirs.result)
     yield Row("spectral compare", "command", size, ours, SCRIPT, theirs, note)
     yield Row("spectral compare", "dashboard", size, on_page[1], SCRIPT, theirs)
-    ours, theirs = call(_compare, bins, mask), call(peer.compare, bins, mask)
-    yield Row("spectral compare", "Python", size, ours, SCRIPT, theirs)
+    yield Row("spectral compare", "Python", size, call(_compare, bins, mask), SCRIPT, work)
 
 
 def _compare(bins: Path, mask: Path) -> dict:

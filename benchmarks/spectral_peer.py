@@ -6,6 +6,7 @@ clusters nor removes drift, and writes no picture, boxes or tables. Only the scr
 """
 
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -59,10 +60,12 @@ def compare(bins: Path, mask: Path) -> float:
 
 if __name__ == "__main__":
     task, bins, mask = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
+    start = time.perf_counter()
     score = {"segment": segment, "compare": compare}[task](bins, mask)
+    seconds = time.perf_counter() - start
     if task == "compare":
         from fewseg.platform import store
 
         client = store.client()
         client.log_metric(client.create_run("0").info.run_id, "v_measure", score)
-    print(score)
+    print(score, seconds)
