@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from fewseg import __version__
@@ -63,6 +64,14 @@ def atomic(target: Path) -> Iterator[Path]:
         raise
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def save_array(path: Path, array: Any) -> None:
+    """`np.save`. Given a real file, that writes through a buffer of its own, and loses the end if the disk is full."""
+    import numpy as np
+
+    with path.open("wb") as file:
+        np.save(SimpleNamespace(write=file.write), array)
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -3,13 +3,12 @@
 import json
 from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.files import csv_text
+from fewseg.files import csv_text, save_array
 from fewseg.settings import validated
 from fewseg.spectral.bins import Bins
 from fewseg.spectral.model import Model
@@ -76,9 +75,9 @@ def write(result: Result, folder: Path) -> dict[str, Any]:
     summary = result.summary() | {key: str(folder / name) for key, name in names.items()}
     portable = result.summary() | {"format": FORMAT}
     writers: dict[str, Writer] = {
-        "labels": lambda path: _write_npy(path, result.labels),
+        "labels": lambda path: save_array(path, result.labels),
         "label_image": lambda path: _write_label_image(path, result.labels, header),
-        "confidence": lambda path: _write_npy(path, result.confidence),
+        "confidence": lambda path: save_array(path, result.confidence),
         "overlay": lambda path: Image.fromarray(result.overlay()).save(path, compress_level=1),
         "clusters_csv": lambda path: path.write_text(clusters_csv(result)),
         "boxes_csv": lambda path: path.write_text(boxes_csv(result)),
@@ -111,12 +110,6 @@ def boxes_csv(result: Result) -> str:
         for box in result.boxes
     ]
     return csv_text(rows) if rows else "cluster,pixels\n"
-
-
-def _write_npy(path: Path, array: np.ndarray) -> None:
-    """Given a real file, numpy writes through a buffer of its own, and loses the end in silence if the disk is full."""
-    with path.open("wb") as file:
-        np.save(SimpleNamespace(write=file.write), array)
 
 
 def _write_label_image(path: Path, labels: np.ndarray, header: Any) -> None:

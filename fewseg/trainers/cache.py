@@ -14,7 +14,7 @@ from isal.isal_zlib import crc32
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, cache_path
+from fewseg.files import atomic, cache_path, save_array
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.dataset import Case, read_case
 from fewseg.imaging.plan import Plan, Preparation
@@ -51,7 +51,7 @@ def _store(path: Path, make: Callable[[], np.ndarray]) -> None:
             path.touch()
             return
     with atomic(path) as draft:
-        np.save(draft, make())
+        save_array(draft, make())
         with draft.open("ab") as file:
             file.write(_checksum(np.memmap(draft, mode="r")))
 

@@ -1,3 +1,5 @@
+import resource
+
 import highdicom
 import nibabel
 import numpy as np
@@ -124,3 +126,19 @@ def test_the_phantom_has_its_left_hip_on_the_left(tmp_path):
     assert open_dataset(write_phantom(tmp_path / "b", cases=3, labelled=2)).fingerprint == dataset.fingerprint
     with pytest.raises(FewsegError, match="not empty"):
         write_phantom(tmp_path / "a")
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".npy", ".h5", ".tif", ".png"])
+@pytest.mark.parametrize("room", [0.3, 0.999])
+def test_a_full_disk_leaves_no_label_map(tmp_path, put, suffix, room):
+    label = np.random.default_rng(0).integers(0, 9, (1, 150, 150), np.uint8)
+    (item,) = find_scans([put(tmp_path / f"a{suffix}", label[0])])
+    size = max(path.stat().st_size for path in write_labels(label, item, tmp_path / "whole").parent.iterdir())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(room * size), limits[1]))
+    try:
+        with pytest.raises((OSError, FewsegError), match=f"a{suffix}"):
+            write_labels(label, item, tmp_path / "out")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list((tmp_path / "out").iterdir())

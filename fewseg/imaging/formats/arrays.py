@@ -1,11 +1,13 @@
 """HDF5 and npy: bare arrays, (y, x) or (z, y, x), with channels first."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from fewseg.files import save_array
 from fewseg.imaging.formats import Refusal, Stored, check_fourth_axis, check_size
 from fewseg.imaging.geometry import Grid, times
 
@@ -56,13 +58,14 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
     if len(array) == 1:
         array = array[0, 0] if grid.shape[0] == 1 and not (like and _keeps_lone_axis(like)) else array[0]
     if path.suffix.lower() == ".npy":
-        with path.open("wb") as file:
-            np.save(file, array)
+        save_array(path, array)
         return
-    with h5py.File(path, "w") as file:
+    content = io.BytesIO()  # On a full disk, HDF5 would crash the process.
+    with h5py.File(content, "w") as file:
         file.create_dataset("image" if array.dtype.kind == "f" else "label", data=array, compression=1)
         if grid.spacing:
             file.attrs["spacing_zyx"] = grid.spacing
+    path.write_bytes(content.getbuffer())
 
 
 def _keeps_lone_axis(path: Path) -> bool:

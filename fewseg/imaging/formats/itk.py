@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from fewseg.imaging.formats import CUT_SHORT, Refusal, Stored, check_fourth_axis, check_size, packed
+from fewseg.errors import FewsegError
+from fewseg.imaging.formats import CUT_SHORT, MAX_VOXELS, Refusal, Stored, check_fourth_axis, check_size, packed
 from fewseg.imaging.formats.segments import flattened
 from fewseg.imaging.geometry import Grid
 
@@ -95,5 +96,10 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
         for key, text in fields.items():
             image.SetMetaData(f"Segment{number}_{key}", str(text))
     written = path.with_suffix(path.suffix.lower())  # ITK knows its suffixes in lower case only
-    sitk.WriteImage(image, str(written), useCompression=True, compressionLevel=1)
+    try:
+        sitk.WriteImage(image, str(written), useCompression=True, compressionLevel=1)
+        if array.size <= MAX_VOXELS:
+            load(written, len(array))  # ITK does not report every failed write.
+    except (RuntimeError, ValueError, EOFError):
+        raise FewsegError(f"{path.name} could not be written whole. Is the disk full?") from None
     written.rename(path)
