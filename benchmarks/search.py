@@ -26,12 +26,14 @@ def _ours(feature: str, job: dict, trainings: int) -> dict:
     return arguments if feature == "tune" else {"methods": arguments.pop("method"), **arguments}
 
 
-def here(feature: str, job: dict, trainings: int) -> Iterator[Row]:
+def here(feature: str, job: dict, trainings: int, *, in_python: bool = True) -> Iterator[Row]:
     size, peer = f"{trainings} trainings of {job['steps']} steps", PEERS[feature]
     with services.private_ray():
         script, inner = stock(feature, job=job, **_counts(feature, trainings))
     yield Row(feature, "command", size, command(feature, *typed(_ours(feature, job, trainings))), peer, script)
-    yield Row(feature, "Python", size, call(getattr(fewseg, feature), **_ours(feature, job, trainings)), peer, inner)
+    if in_python:
+        ours = call(getattr(fewseg, feature), **_ours(feature, job, trainings))
+        yield Row(feature, "Python", size, ours, peer, inner)
 
 
 def on_a_cluster(feature: str, job: dict, trainings: int, address: str) -> Iterator[Row]:
@@ -45,8 +47,9 @@ def on_a_cluster(feature: str, job: dict, trainings: int, address: str) -> Itera
 
 def run(scratch: Path) -> Iterator[Row]:
     job, _ = small_job(scratch)
-    for feature, trainings in itertools.product(PEERS, (2, 20)):
-        yield from here(feature, job, trainings)
+    for feature in PEERS:
+        yield from here(feature, job, 2)
+        yield from here(feature, job, 20, in_python=False)  # a call differs only by the imports, as the rows above show
     with services.ray_head() as (address, _):
         for feature, trainings in (("tune", 20), ("compare", 2)):
             yield from on_a_cluster(feature, job, trainings, address)
