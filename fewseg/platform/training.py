@@ -19,6 +19,8 @@ from fewseg.trainers.reporting import Reporter, Stopped
 from fewseg.trainers.spec import JobSpec, resolve_spec
 
 Resources = Mapping[str, float]
+# Ray Train restarts a worker that dies, but its own five processes take as long to start as this many quick steps.
+_STEPS_WORTH_A_RESTART = 200
 
 
 def train(
@@ -149,8 +151,8 @@ def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | 
     with cluster.connected(spec.workers):
         needed = resources or cluster.worker_resources(spec.workers, spec.device)
         cluster.check_data(spec.source)
-        # Ray Train would take longer to start its five processes than all else that precedes the first step.
-        here = spec.workers == 1 and not resources and "GPU" not in needed and cluster.is_one_machine()
+        brief = spec.workers == 1 and spec.steps < _STEPS_WORTH_A_RESTART
+        here = brief and not resources and "GPU" not in needed and cluster.is_one_machine()
         with cluster.claimed(int(needed["CPU"])) if here else nullcontext(False) as claimed:
             yield None if claimed else needed
 
