@@ -19,7 +19,7 @@ from fewseg.trainers.job import run_job
 from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
-WARM_UP, WINDOW = 25, 7  # steps left out, and seconds timed
+WARM_UP, WINDOW = 25, 15  # steps left out, and seconds timed
 SCRIPT, RAY_SCRIPT = "a script with MLflow", "a script with Ray Train and MLflow"
 
 

@@ -37,7 +37,7 @@ class _Normalise(torch.autograd.Function):
         ctx.save_for_backward(rows, tiled)
         ctx.eps = eps
         # Detached, as autograd lets no activation work in place on a view that is made here.
-        return _unfolded(functional.batch_norm(rows, *tiled.unbind(), eps=eps), x).detach()
+        return _unfolded(functional.batch_norm(rows, tiled[0], tiled[1], tiled[2], tiled[3], eps=eps), x).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -62,8 +62,8 @@ class FoldedBatchNorm(_BatchNorm):
             return super().forward(input)
         with torch.no_grad():
             rows = _folded(input)
-            # Running statistics in single precision make the kernel answer in it too.
-            means, variances = torch.batch_norm_update_stats(rows, *torch.zeros(2, rows.shape[1]), 0)
+            unused = torch.zeros(rows.shape[1])  # Running statistics in single precision make the kernel answer in it.
+            means, variances = torch.batch_norm_update_stats(rows, unused, unused.clone(), 0)
             moments = torch.stack([means.double(), variances + means.double() ** 2])
             mean, square = workers.total(moments.view(2, -1, self.num_features).mean(1)) / workers.count()
             mean, variance = mean.float(), (square - mean**2).clamp(min=0).float()
