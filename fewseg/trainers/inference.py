@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from functools import reduce
 from itertools import pairwise, product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,22 @@ def for_inference(network: nn.Module) -> nn.Module:
             if isinstance(layer, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.modules.batchnorm._BatchNorm):
                 stage[index], stage[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
     return network
+
+
+class _OneDnnConv3d(nn.Conv3d):
+    """For a batch of one, torch would choose a kernel that is several times slower than oneDNN's."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        kind = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
+        bias = None if self.bias is None else self.bias.to(kind)
+        geometry: Any = self.padding, self.stride, self.dilation, self.groups
+        return torch.mkldnn_convolution(input.to(kind), self.weight.to(kind), bias, *geometry)
+
+
+def _use_onednn(network: nn.Module) -> None:
+    for layer in network.modules():
+        if type(layer) is nn.Conv3d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+            layer.__class__ = _OneDnnConv3d
 
 
 def flipped_views(plan: Plan) -> list[tuple[int, ...]]:
@@ -61,6 +78,8 @@ class Segmenter:
         self, network: nn.Module, plan: Plan, runtime: Runtime, tta: bool = True, overlap: float = OVERLAP
     ) -> None:
         self.network = runtime.place(for_inference(network))
+        if runtime.has_onednn():
+            _use_onednn(self.network)
         self.plan, self.runtime, self.overlap = plan, runtime, overlap
         self.views = flipped_views(plan) if tta else [()]
 
@@ -117,7 +136,6 @@ class Segmenter:
         planar = self.plan.dims == 2
         images = window.to(self.runtime.device).float()
         images = images.transpose(0, 1) if planar else images[None]
-        # Small views go together: torch takes a slow CPU kernel for a small batch of one.
         together = max(1, 2 * _PASS_VOXELS[self.runtime.device.type] // images[:, 0].numel())
         parts = []
         for first in range(0, len(self.views), together):

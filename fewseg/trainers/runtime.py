@@ -47,6 +47,11 @@ class Runtime:
         # A CUDA graph may not hold autocast's cached weights.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
 
+    def has_onednn(self) -> bool:
+        """Whether oneDNN computes on this device, in this precision."""
+        native = not self.bf16 or torch.cpu._is_avx512_bf16_supported()
+        return self.device.type == "cpu" and torch.backends.mkldnn.is_available() and native
+
     def place(self, module: M) -> M:
         module.to(self.device)
         for parameter in module.parameters():
