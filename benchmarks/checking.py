@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.evaluation import CT, loaded, organs, save, scan_of
-from benchmarks.measure import Row, Took, command, python
+from benchmarks.evaluation import CT, organs, save, scan_of
+from benchmarks.measure import Row, Took, command, loaded, python
 
 # Scans, how many have labels, and their shape.
 SETS = {

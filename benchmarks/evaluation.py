@@ -8,15 +8,14 @@ SimpleITK.
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import Row, Took, call, command, python, seconds
+from benchmarks.measure import Row, Took, call, command, loaded, python, seconds
 
 SPACING = (2.0, 0.8, 0.8)
 CT = (345, 512, 512)
@@ -66,19 +65,6 @@ def save(path: Path, array: np.ndarray) -> Path:
         path, array[None], Grid(array.shape, Grid.plain(array.shape, SPACING).matrix), None, {}
     )
     return path
-
-
-def loaded(modules: list[str], function: Callable[..., Any], *args: Any) -> Took:
-    """Time a call in a process of its own, where the `modules` that it would import on the way are loaded."""
-    took = call(_after_loading, modules, function, *args)
-    return Took(took.result[0], took.peak_gb, took.result[1])
-
-
-def _after_loading(modules: list[str], function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
-    for module in modules:
-        import_module(module)
-    results = []
-    return seconds(lambda: results.append(function(*args))), results[0]
 
 
 def _ours(folder: Path) -> float:

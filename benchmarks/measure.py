@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing import get_context
 from typing import Any, Literal
 
@@ -44,12 +45,17 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 def call(function: Callable[..., Any], *args: Any, **options: Any) -> Took:
     """Time one call in a process of its own, after the function's module is imported."""
-    return _apart(_timed, resource.RUSAGE_SELF, function, args, options)
+    return loaded([], function, *args, **options)
+
+
+def loaded(modules: list[str], function: Callable[..., Any], /, *args: Any, **options: Any) -> Took:
+    """As `call`, where the `modules` that the function would import on the way are loaded too."""
+    return _apart(modules, resource.RUSAGE_SELF, function, args, options)
 
 
 def python(*args: object) -> Took:
     """Time `python ARGS` from its start, imports included. The result is its standard output."""
-    return _apart(_timed, resource.RUSAGE_CHILDREN, _output, ([sys.executable, *map(str, args)],), {})
+    return _apart([], resource.RUSAGE_CHILDREN, _output, ([sys.executable, *map(str, args)],), {})
 
 
 def command(*args: object) -> Took:
@@ -64,16 +70,18 @@ def _output(arguments: list[str]) -> str:
     return done.stdout
 
 
-def _timed(whose: int, function: Callable[..., Any], args: tuple, options: dict) -> Took:
+def _timed(modules: list[str], whose: int, function: Callable[..., Any], args: tuple, options: dict) -> Took:
+    for module in modules:
+        import_module(module)
     start = time.perf_counter()
     result = function(*args, **options)
     return Took(time.perf_counter() - start, resource.getrusage(whose).ru_maxrss * _RSS_UNIT / 1e9, result)
 
 
-def _apart(function: Callable[..., Took], *args: Any) -> Took:
+def _apart(*args: Any) -> Took:
     # A spawned process counts its parent's peak memory as its own. One forked from the small fork server does not.
     with ProcessPoolExecutor(1, get_context("forkserver"), _adopt, (dict(os.environ),)) as process:
-        return process.submit(function, *args).result()
+        return process.submit(_timed, *args).result()
 
 
 def _adopt(environment: dict[str, str]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import fewseg
 from benchmarks import monai_peer
-from benchmarks.measure import Row, call, command, python
+from benchmarks.measure import Row, call, command, loaded, python
 from benchmarks.scans import train_model, voxels, write_scans
 
 # Count, shape and voxel size. The small scans are on the model's own grid, so the network is most of their cost.
@@ -35,5 +35,5 @@ def run(scratch: Path) -> Iterator[Row]:
         theirs = python("-m", monai_peer.__name__, model, scans, folder / "theirs")
         a, b = (voxels(folder / side / "scan0000.nii.gz") for side in ("ours", "theirs"))
         yield Row("`predict`", "command", name, ours, "MONAI", theirs, f"{(a == b).mean():.1%} of voxels agree")
-        ours = call(fewseg.predict, model, scans, folder / "ours again", tta=False, clean=False)
+        ours = loaded(["nibabel"], fewseg.predict, model, scans, folder / "ours again", tta=False, clean=False)
         yield Row("`predict`", "Python", name, ours, "MONAI", call(monai_peer.label, model, scans, folder / "theirs"))

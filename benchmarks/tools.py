@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import fewseg
-from benchmarks.measure import Row, call, command, python
+from benchmarks.measure import Row, call, command, loaded, python
 from benchmarks.scans import train_model, write_scans
 from fewseg.trainers.model import Model
 
@@ -17,7 +17,8 @@ def convert(model_folder: Path | str, format: str, out: Path | str) -> None:
     model = Model.load(model_folder)
     example = (torch.rand(2, model.plan.channels, *model.plan.patch),)
     if format == "onnx":
-        torch.onnx.export(model.network, example, out, dynamic_shapes=(dict(enumerate(["n", None, *"zyx"])),))
+        axes = dict(enumerate(["n", None, *"zyx"]))
+        torch.onnx.export(model.network, example, out, dynamic_shapes=(axes,), verbose=False)
     else:
         torch.jit.trace(model.network, example).save(out)
 
@@ -32,7 +33,7 @@ def run(scratch: Path) -> Iterator[Row]:
         ours = command("suggest", model, data, "--count", 2, "--out", folder / "ours")
         theirs = python("-m", monai_peer.__name__, model, data / "images", folder / "theirs", 2)
         yield Row("`suggest`", "command", name, ours, peer, theirs)
-        ours = call(fewseg.suggest, model, data, 2, out=folder / "ours again")
+        ours = loaded(["nibabel"], fewseg.suggest, model, data, 2, out=folder / "ours again")
         theirs = call(monai_peer.label, model, data / "images", folder / "theirs", 2)
         yield Row("`suggest`", "Python", name, ours, peer, theirs, "Warm cache")
     for format, peer in {"onnx": "torch.onnx.export", "monai": "torch.jit.trace"}.items():
