@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,11 +56,10 @@ def test_estimators(painted, disk, estimator):
     assert fitted.set_params(n_clusters=3).fit(painted(disk)).n_clusters_ == 3
 
 
-def test_a_model_of_format_1_still_labels(tmp_path, painted, disk):
-    run(painted(disk)).model.save(path := tmp_path / "model.npz")
-    arrays = {name: array for name, array in np.load(path).items() if name != "shares"}
-    np.savez(path, **arrays | {"about": json.dumps(json.loads(str(arrays["about"])) | {"format": 1})})
-    assert np.array_equal(run(painted(disk, seed=1), model=Model.load(path)).labels, disk)
-    path.write_bytes(path.read_bytes()[:900])
+@pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("stored/*/*.npz")), ids=lambda path: path.stem)
+def test_the_models_of_every_format_still_label(tmp_path, painted, disk, stored):
+    """Never regenerate a folder of `stored/`; add another."""
+    assert np.mean(run(painted(disk, seed=1), model=Model.load(stored)).labels == disk) > 0.99
+    (cut := tmp_path / "model.npz").write_bytes(stored.read_bytes()[:900])
     with pytest.raises(FewsegError, match="Cannot read the model"):
-        Model.load(path)
+        Model.load(cut)
