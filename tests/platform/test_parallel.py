@@ -94,11 +94,15 @@ def test_each_training_ends_in_its_own_way_and_closes_its_run(spec, ray_cluster,
 
 
 def test_on_a_cluster_of_one_machine_a_training_stays_here_if_the_cpus_are_free(spec, ray_cluster, monkeypatch):
-    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    address, on_a_worker = ray.get_runtime_context().gcs_address, {"CPU": ray.cluster_resources()["CPU"]}
+    monkeypatch.setenv("RAY_ADDRESS", address)
     with room_for(spec(), 3, None) as room, training._placed(spec(), room.resources) as first:
         assert (room, first) == (Room(), None)
+        monkeypatch.setenv("RAY_ADDRESS", address)  # as another job has it
         with training._placed(spec(), None) as second:
-            assert second == {"CPU": ray.cluster_resources()["CPU"]}, "it must wait its turn, on a Ray worker"
+            assert second == on_a_worker, "it must wait its turn"
+    with training._placed(spec().model_copy(update={"steps": 200}), None) as longer:
+        assert longer == on_a_worker, "it must be restarted if it dies"
     monkeypatch.setenv("FEWSEG_CLUSTER_CPUS", "999")
     assert not cluster.is_one_machine()
 

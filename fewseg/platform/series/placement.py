@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ import torch
 
 from fewseg.errors import FewsegError
 from fewseg.platform import s3
-from fewseg.platform.environment import cluster_address
+from fewseg.platform.environment import cluster_address, variables
 from fewseg.platform.series.agenda import Agenda, Messenger
 from fewseg.platform.signals import StopRequest
 from fewseg.trainers.job import inspect_job
@@ -61,7 +61,10 @@ def room_for(spec: JobSpec, count: int, parallel: int | None) -> Iterator[Room]:
         on_our_cpus = inside and "GPU" not in resources
         slots = min(count, parallel or (1 if brief and on_our_cpus else _fitting(most, spec.workers)))
         if on_our_cpus and slots == 1:
-            yield Room()
+            # One claim for them all: Ray takes up to a second to hand the same CPUs out again.
+            claim = cluster.claimed(int(resources["CPU"])) if brief else nullcontext(False)
+            with claim as claimed, variables({"RAY_ADDRESS": None} if claimed else {}):
+                yield Room()
             return
         if "GPU" in resources:
             resources = gpu_share(slots, spec.workers, most)
