@@ -146,7 +146,9 @@ main()
     process = psutil.Popen([sys.executable, "-c", script, *command, "--trials=2"], stdout=subprocess.PIPE, text=True)
     try:
         assert process.stdout.readline() == "midway\n"
-        (search,) = (run for run in results.list_runs(kind="tune") if run["seed"] == seed)
+        (search,) = tools.until(  # its settings reach the store a moment later
+            lambda: [run for run in results.list_runs(kind="tune") if run["seed"] == seed], "the search's settings"
+        )
         assert [trial["state"] for trial in studies.get_study(search["id"])["trials"]] == ["COMPLETE", "RUNNING"]
     finally:
         process.kill()
