@@ -35,6 +35,10 @@ def cache_path(kind: str, suffix: str, *key: object) -> Path:
     return home() / "cache" / kind / f"{digest(__version__, *key)}{suffix}"
 
 
+def is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 @lru_cache(256)
 def _sweep(folder: Path) -> None:
     """Remove the drafts that killed processes left. One that changed within the hour may still be in use."""
@@ -59,7 +63,7 @@ def atomic(target: Path) -> Iterator[Path]:
                     os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # A failed write names no file by itself.
+        if is_full_disk(error):  # A failed write names no file by itself.
             error.filename = str(target)
         raise
     finally:

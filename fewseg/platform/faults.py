@@ -1,17 +1,12 @@
 """Faults that come from outside a job, such as a full disk or a store that is down, and how any fault is worded."""
 
-import errno
-
 from fewseg.errors import FewsegError
+from fewseg.files import is_full_disk
 from fewseg.platform.environment import redacted
 
 
 class Unreachable(FewsegError):
     """The tracking store or S3 did not answer, or did not let us in. It may later."""
-
-
-def is_full_disk(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def is_passing(error: BaseException | None) -> bool:

@@ -21,9 +21,9 @@ from ray.train.torch.config import _TorchBackend
 
 from fewseg.console import console
 from fewseg.errors import FewsegError
-from fewseg.files import home
+from fewseg.files import home, is_full_disk
 from fewseg.platform import s3
-from fewseg.platform.faults import Unreachable, is_full_disk
+from fewseg.platform.faults import Unreachable
 from fewseg.platform.on_ray.mailbox import pack, unpack
 from fewseg.trainers.job import run_job
 from fewseg.trainers.methods import register_method
