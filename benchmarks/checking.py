@@ -88,7 +88,7 @@ def run(scratch: Path) -> Iterator[Row]:
             yield Row(f"check, {when}", "command", title, ours, peer, theirs, "the peer's memory is of one process")
         os.environ["FEWSEG_HOME"] = str(scratch / f"python{number}")
         for when in ("first time", "again"):
-            ours = loaded(["fewseg.trainers.survey", "nibabel", "scipy.ndimage"], _ours, data)
+            ours = loaded(["fewseg.trainers.data_check", "nibabel", "scipy.ndimage"], _ours, data)
             yield Row(f"check, {when}", "Python", title, ours, peer, Took(times[library].seconds))
 
 

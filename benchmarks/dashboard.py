@@ -23,10 +23,11 @@ from benchmarks import plain_viewer
 from benchmarks.browser import chromium, peak_gb, shows, ui, visit
 from benchmarks.measure import Row, Took, command
 from benchmarks.workload import copy_run
-from fewseg.imaging.formats import nifti
 from fewseg.imaging.geometry import Grid
+from fewseg.imaging.io.formats import nifti
 from fewseg.imaging.phantom import make_case, write_phantom
-from fewseg.platform import results, store, studies
+from fewseg.platform import results
+from fewseg.platform.tracking import store, studies
 
 METHODS = ("supervised", "pict", "cps", "ict", "cpict", "mean-teacher", "uamt", "urpc", "unimatch", "bcp")
 RUNS = (10, 1000, 10_000)
@@ -106,7 +107,7 @@ def _opening(browser: Browser, address: str, *selectors: str) -> list[float]:
 def _pages(browser: Browser, server: SimpleNamespace, runs: int, experiment: str) -> Iterator[Row]:
     listing = f"{server.mlflow}/#/experiments/{experiment}/runs?workflowType=machine_learning"
     (theirs,) = min(_opening(browser, listing, ".ag-row a[href*='/runs/']") for _ in range(2))
-    peer = Took(theirs, peak_gb(server, "fewseg.platform.mlflow_ui"))
+    peer = Took(theirs, peak_gb(server, "fewseg.platform.ui.mlflow_ui"))
     for title, (path, *selectors) in PAGES.items():
         first, (table, *charts) = (_opening(browser, f"{server.dashboard}/{path}", *selectors) for _ in range(2))
         size = f"{runs:,} runs" + f", {max(runs // 10, 10):,} trials" * (title == "Search")

@@ -57,8 +57,8 @@ def scan_of(labels: np.ndarray, seed: int) -> np.ndarray:
 
 
 def save(path: Path, array: np.ndarray) -> Path:
-    from fewseg.imaging.formats import family, suffix_of
     from fewseg.imaging.geometry import Grid
+    from fewseg.imaging.io.formats import family, suffix_of
 
     path.parent.mkdir(parents=True, exist_ok=True)
     family(suffix_of(path)).write(
@@ -102,7 +102,7 @@ def _scoring(scratch: Path) -> Iterator[Row]:
         theirs = python("-m", "benchmarks.evaluation", folder)
         note = f"Dice {json.loads(ours.result)['mean']['dice']:.5f} against {float(theirs.result):.5f}"
         yield Row("evaluate", "command", title, ours, "mikan-rs", theirs, note)
-        ours = loaded(["fewseg.imaging.evaluation", "nibabel", "scipy.spatial", "scipy.ndimage"], _ours, folder)
+        ours = loaded(["fewseg.imaging.metrics.evaluation", "nibabel", "scipy.spatial", "scipy.ndimage"], _ours, folder)
         yield Row("evaluate", "Python", title, ours, "mikan-rs", loaded(["mikan"], _mikan, folder))
 
 
@@ -123,7 +123,7 @@ def _write(library: str, like: Path, shape: tuple[int, ...]) -> float:
         return seconds(lambda: module.save(module.Nifti1Image(labels.T, np.eye(4)), path))
     if library == "SimpleITK":
         return seconds(lambda: module.WriteImage(module.GetImageFromArray(labels), path, True, 1))
-    from fewseg.imaging.reading import find_scans, read_scan
+    from fewseg.imaging.io.reading import find_scans, read_scan
 
     (item,), grid = find_scans([like]), read_scan(like).grid
     return seconds(lambda: module.write_labels(labels, item, path, grid))
@@ -145,7 +145,7 @@ def _write_series(folder: Path, image: np.ndarray) -> Path:
 
 
 def _files(scratch: Path) -> Iterator[Row]:
-    formats = [f"fewseg.imaging.formats.{name}" for name in ("nifti", "itk", "dicom")]
+    formats = [f"fewseg.imaging.io.formats.{name}" for name in ("nifti", "itk", "dicom")]
     for shape in ((35, 512, 512), CT):
         image, size = scan_of(organs(shape, 4, 0), 0), " x ".join(map(str, shape[::-1]))
         paths = {kind: save(scratch / size / f"ct{kind}", image) for kind in (".nii.gz", ".nrrd")}
@@ -153,9 +153,9 @@ def _files(scratch: Path) -> Iterator[Row]:
             libraries = ["SimpleITK", "nibabel"][: 1 + (kind == ".nii.gz")]
             theirs = {library: loaded([library], _read, library, path) for library in libraries}
             peer = min(theirs, key=lambda library: theirs[library].seconds)
-            ours = loaded(["fewseg.imaging.reading", *formats], _read, "fewseg.imaging.reading", path)
+            ours = loaded(["fewseg.imaging.io.reading", *formats], _read, "fewseg.imaging.io.reading", path)
             yield Row("read a scan", "Python", f"{size}, {kind}", ours, peer, theirs[peer])
-        libraries = "fewseg.imaging.writing", "SimpleITK", "nibabel"
+        libraries = "fewseg.imaging.io.writing", "SimpleITK", "nibabel"
         times = {library: Took(call(_write, library, paths[".nii.gz"], shape).result) for library in libraries}
         peer = min(libraries[1:], key=lambda library: times[library].seconds)
         yield Row(

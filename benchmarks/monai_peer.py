@@ -10,8 +10,8 @@ import torch
 from monai import transforms
 from monai.inferers import sliding_window_inference
 
-from fewseg.trainers.inference import OVERLAP
-from fewseg.trainers.model import Model
+from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.sliding_window import OVERLAP
 
 
 @torch.no_grad()

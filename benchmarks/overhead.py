@@ -12,11 +12,13 @@ from benchmarks import services
 from benchmarks.measure import Row, Took, call, command
 from benchmarks.workload import SUBMITTER, copy_run, small_job, stock, typed
 from fewseg.imaging.phantom import write_phantom
-from fewseg.platform import jobs, results, s3, store, training
+from fewseg.platform import results, s3
+from fewseg.platform.commands import training
 from fewseg.platform.environment import variables
-from fewseg.platform.on_ray import cluster
+from fewseg.platform.on_ray import cluster, jobs
+from fewseg.platform.tracking import store
+from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.job import run_job
-from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
 WARM_UP, WINDOW = 25, 15  # steps left out, and seconds timed

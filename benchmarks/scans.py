@@ -5,8 +5,8 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from fewseg.imaging.formats import nifti
 from fewseg.imaging.geometry import Grid
+from fewseg.imaging.io.formats import nifti
 from fewseg.imaging.phantom import make_case, write_phantom
 
 _PATIENTS = 4
@@ -42,8 +42,8 @@ def write_scans(folder: Path, count: int, labelled: int, shape: tuple[int, int, 
 
 def train_model(folder: Path) -> Path:
     """A slim 3D U-Net that works at 2 mm, trained just enough to find the structures."""
+    from fewseg.trainers.engine.reporting import Reporter
     from fewseg.trainers.job import run_job
-    from fewseg.trainers.reporting import Reporter
     from fewseg.trainers.spec import resolve_spec
 
     data = write_phantom(folder / "phantom", cases=3, shape=(96, 144, 144))

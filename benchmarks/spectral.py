@@ -17,7 +17,7 @@ from benchmarks import spectral_peer as peer
 from benchmarks.browser import chromium, peak_gb, shows, ui, visit
 from benchmarks.measure import Row, Took, call, command, python
 from fewseg import spectral
-from fewseg.platform import store
+from fewseg.platform.tracking import store
 from fewseg.spectral.comparison import compare
 from fewseg.spectral.scores import scores
 from fewseg.spectral.segmentation import segment

@@ -13,8 +13,9 @@ from scipy.io import loadmat
 from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 
-from fewseg.spectral import SpectralSettings, load_bins, mixture, run, thickness
-from fewseg.spectral.attenuation import linear, response
+from fewseg.spectral import SpectralSettings, load_bins, run
+from fewseg.spectral.materials.attenuation import linear, response
+from fewseg.spectral.potts import mixture, thickness
 
 SOFT, HARD = ("bb", "pp", "ptfe"), ("glass", "steel")
 KINDS = ("blank", "thicknesses", "spheres", "materials", "ct", "patches", "mixtures", "cropped")

@@ -64,7 +64,7 @@ if __name__ == "__main__":
     score = {"segment": segment, "compare": compare}[task](bins, mask)
     seconds = time.perf_counter() - start
     if task == "compare":
-        from fewseg.platform import store
+        from fewseg.platform.tracking import store
 
         client = store.client()
         client.log_metric(client.create_run("0").info.run_id, "v_measure", score)

@@ -15,10 +15,10 @@ import torch
 from benchmarks.baseline import Baseline, save
 from benchmarks.measure import Row, Took, call, seconds
 from fewseg.imaging.phantom import make_case
+from fewseg.trainers.engine.loop import Loop
+from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.job import build_loop, inspect_job
-from fewseg.trainers.loop import Loop
 from fewseg.trainers.networks import Frame
-from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
 GPU = torch.cuda.is_available()

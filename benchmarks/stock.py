@@ -23,8 +23,8 @@ def train(uri, job, checkpoint=None):
     import mlflow
 
     from fewseg.settings import flattened
+    from fewseg.trainers.engine.reporting import Reporter
     from fewseg.trainers.job import run_job
-    from fewseg.trainers.reporting import Reporter
     from fewseg.trainers.spec import resolve_spec
 
     class Logger(Reporter):

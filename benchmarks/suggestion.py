@@ -13,12 +13,12 @@ from pathlib import Path
 from scipy import stats
 
 from fewseg.files import csv_text
-from fewseg.imaging.dataset import Case, open_dataset
+from fewseg.imaging.data.dataset import Case, open_dataset
+from fewseg.trainers.engine.reporting import Reporter
+from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.suggest import rank_cases
 from fewseg.trainers.job import run_job
-from fewseg.trainers.model import Model
-from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
-from fewseg.trainers.suggest import rank_cases
 
 
 def manifest(path: Path, labelled: list[Case], unlabelled: list[Case], validation: list[Case]) -> Path:

@@ -9,7 +9,7 @@ import torch
 import fewseg
 from benchmarks.measure import Row, call, command, loaded, python
 from benchmarks.scans import train_model, write_scans
-from fewseg.trainers.model import Model
+from fewseg.trainers.inference.model import Model
 
 
 def convert(model_folder: Path | str, format: str, out: Path | str) -> None:

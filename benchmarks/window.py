@@ -5,8 +5,8 @@ from pathlib import Path
 
 from benchmarks.measure import Row, Took, call, seconds
 from benchmarks.scans import write_scans
+from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.job import build_loop, inspect_job
-from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
 BUDGET_GB = 0.03

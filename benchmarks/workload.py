@@ -10,7 +10,7 @@ from pathlib import Path
 import fewseg
 from benchmarks.measure import Took, python
 from fewseg.imaging.phantom import write_phantom
-from fewseg.platform import store
+from fewseg.platform.tracking import store
 
 SUBMITTER = "Memory is the submitter's."
 

@@ -12,23 +12,23 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `import fewseg` pulls in neither torch nor Ray.
 _HOMES = {
-    "check": "platform.checking",
-    "compare": "platform.series.comparison",
-    "demo": "platform.demo",
-    "evaluate": "imaging.evaluation",
-    "export": "platform.model_tools",
-    "load_model": "platform.models",
-    "predict": "platform.prediction",
+    "check": "platform.commands.checking",
+    "compare": "platform.sweeps.comparison",
+    "demo": "platform.commands.demo",
+    "evaluate": "imaging.metrics.evaluation",
+    "export": "platform.commands.model_tools",
+    "load_model": "platform.registry.models",
+    "predict": "platform.commands.prediction",
     "push": "platform.s3",
-    "register": "platform.models",
+    "register": "platform.registry.models",
     "register_method": "trainers.methods",
-    "resume": "platform.training",
-    "suggest": "platform.model_tools",
-    "train": "platform.training",
-    "tune": "platform.series.tuning",
-    "ui": "platform.servers",
+    "resume": "platform.commands.training",
+    "suggest": "platform.commands.model_tools",
+    "train": "platform.commands.training",
+    "tune": "platform.sweeps.tuning",
+    "ui": "platform.ui.servers",
 }
-_MODULES = {"jobs": "platform.jobs", "spectral": "spectral"}
+_MODULES = {"jobs": "platform.on_ray.jobs", "spectral": "spectral"}
 
 __all__ = ["FewsegError", *_HOMES, *_MODULES]
 

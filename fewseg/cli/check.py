@@ -21,7 +21,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Report a data set's cases, classes, split and plan, and list every problem."""
-    from fewseg.platform import checking
+    from fewseg.platform.commands import checking
     from fewseg.settings import parse_assignments
 
     settings = parse_assignments(assignments or ())

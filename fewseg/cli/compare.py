@@ -40,7 +40,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Train several methods on the same labels, and see what each gains from the unlabelled scans."""
-    from fewseg.platform.series import comparison
+    from fewseg.platform.sweeps import comparison
     from fewseg.settings import parse_assignments
 
     with options.interruptible():
@@ -69,7 +69,7 @@ def compare(
 def comparison_view(result: dict[str, Any]) -> list[RenderableType]:
     if "rows" not in result:
         return [options.detached_view(result)]
-    from fewseg.platform import leaderboard, reports
+    from fewseg.platform.tracking import leaderboard, reports
 
     view: list[RenderableType] = []
     for board in leaderboard.boards(result["rows"]):

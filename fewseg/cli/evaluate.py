@@ -18,7 +18,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score predictions against the truth, for each class and case."""
-    from fewseg.imaging import evaluation
+    from fewseg.imaging.metrics import evaluation
     from fewseg.settings import parse_assignments
 
     listed = classes if not classes or classes.lstrip().startswith(("[", "{")) else f"[{classes}]"

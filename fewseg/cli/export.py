@@ -15,7 +15,7 @@ def export(
     """Write a model in a form that runs without fewseg."""
     from shlex import quote
 
-    from fewseg.platform import model_tools
+    from fewseg.platform.commands import model_tools
 
     result = model_tools.export(model, format, out)
     script, path = quote(result["script"]), quote(result["out"])

@@ -16,7 +16,7 @@ Job = Annotated[str, typer.Argument(metavar="JOB", help="A job id from `fewseg j
 @jobs_app.command("list")
 def list_jobs(address: Address = None, as_json: Json = False) -> None:
     """List the cluster's jobs, newest first."""
-    from fewseg.platform import jobs
+    from fewseg.platform.on_ray import jobs
 
     result = jobs.list(address)
     rows = [
@@ -35,7 +35,7 @@ def logs(
     as_json: Json = False,
 ) -> None:
     """Print a job's log."""
-    from fewseg.platform import jobs
+    from fewseg.platform.on_ray import jobs
 
     result = jobs.logs(job, address, follow=follow)
     emit(result, as_json, *([] if follow else [result["log"]]), f"Job {job}: {result['status']}")
@@ -44,7 +44,7 @@ def logs(
 @jobs_app.command()
 def stop(job: Job, address: Address = None, as_json: Json = False) -> None:
     """Stop a job. A training saves a checkpoint first, for `fewseg resume`."""
-    from fewseg.platform import jobs
+    from fewseg.platform.on_ray import jobs
 
     result = jobs.stop(job, address)
     emit(result, as_json, f"Job {job}: {result['status']}")

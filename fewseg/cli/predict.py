@@ -25,7 +25,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Label scans with a trained model."""
-    from fewseg.platform import prediction
+    from fewseg.platform.commands import prediction
 
     result = prediction.predict(
         model,

@@ -13,7 +13,7 @@ def register(
     as_json: Json = False,
 ) -> None:
     """Add a run's model to the MLflow registry, as a new version of NAME."""
-    from fewseg.platform import models
+    from fewseg.platform.registry import models
 
     result = models.register(run, name, alias=alias)
     emit(result, as_json, f"Registered version {result['version']} of {name}. Use it as {result['model']}")

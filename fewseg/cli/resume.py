@@ -16,7 +16,7 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Go on with a training from its last checkpoint."""
-    from fewseg.platform import training
+    from fewseg.platform.commands import training
 
     with options.interruptible():
         result = training.resume(run, workers=workers, address=address, detach=detach)

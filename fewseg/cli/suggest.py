@@ -19,7 +19,7 @@ def suggest(
     as_json: Json = False,
 ) -> None:
     """Name the unlabelled scans most worth labelling next, and write drafts of their labels to correct."""
-    from fewseg.platform import model_tools
+    from fewseg.platform.commands import model_tools
 
     result = model_tools.suggest(model, data, count, out=out, labelled=labelled)
     rows = [(row["name"], f"{row['uncertainty']:.3f}", f"{row['novelty']:.2f}") for row in result["cases"]]

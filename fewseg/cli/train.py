@@ -23,7 +23,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model from labelled and unlabelled scans."""
-    from fewseg.platform import training
+    from fewseg.platform.commands import training
     from fewseg.settings import parse_assignments
 
     with options.interruptible():
@@ -50,7 +50,7 @@ def closing_view(result: dict[str, Any]) -> list[RenderableType]:
     import shlex
     from datetime import timedelta
 
-    from fewseg.imaging.evaluation import scores_table
+    from fewseg.imaging.metrics.evaluation import scores_table
 
     return [
         *(scores_table(result[part], part.capitalize()) for part in ("validation", "test") if result[part]),

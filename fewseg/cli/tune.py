@@ -36,7 +36,7 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search for the settings that score best on the validation cases. Repeat the command to go on."""
-    from fewseg.platform.series import tuning
+    from fewseg.platform.sweeps import tuning
     from fewseg.settings import parse_assignments
 
     with options.interruptible():

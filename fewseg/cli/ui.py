@@ -16,7 +16,7 @@ def ui(
     as_json: Json = False,
 ) -> None:
     """Start the dashboard and the MLflow UI, until Ctrl-C."""
-    from fewseg.platform import servers
+    from fewseg.platform.ui import servers
 
     def announce(addresses: dict[str, str]) -> None:
         lines = f"Dashboard: {addresses['dashboard']}", f"MLflow:    {addresses['mlflow']}", "Press Ctrl-C to stop."

@@ -17,7 +17,8 @@ from streamlit.runtime.app_session import AppSession
 
 from fewseg.dashboard import app, parts, style, viewer
 from fewseg.errors import FewsegError
-from fewseg.platform import servers, store, uploads
+from fewseg.platform.tracking import store
+from fewseg.platform.ui import servers, uploads
 
 CONFIG = {
     "browser.gatherUsageStats": False,

@@ -8,9 +8,10 @@ import streamlit as st
 from markupsafe import Markup
 
 from fewseg.errors import FewsegError
-from fewseg.platform import overview, results
-from fewseg.platform.leaderboard import Row
+from fewseg.platform import results
 from fewseg.platform.results import Record
+from fewseg.platform.tracking.leaderboard import Row
+from fewseg.platform.ui import overview
 
 T = TypeVar("T")
 

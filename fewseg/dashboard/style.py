@@ -1,6 +1,6 @@
 """How the dashboard looks. It is all code, so that a wheel needs no data files and a browser no other host."""
 
-from fewseg.imaging.pictures import palette
+from fewseg.imaging.render.pictures import palette
 
 INK, MUTED, LINE, ACCENT, DARK = "#1b2430", "#5f6b7a", "#e2e6ec", "#0072b2", "#101317"
 

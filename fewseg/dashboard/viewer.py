@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from fewseg.dashboard import charts, style
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.viewing import Slices, meshes
+from fewseg.imaging.render.viewing import Slices, meshes
 
 # Only its visitor knows a token, and only that visitor's session keeps its slices alive.
 _SHOWN: WeakValueDictionary[str, Slices] = WeakValueDictionary()

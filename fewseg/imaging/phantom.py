@@ -13,8 +13,8 @@ from scipy import ndimage
 
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
-from fewseg.imaging.formats import nifti
 from fewseg.imaging.geometry import Grid
+from fewseg.imaging.io.formats import nifti
 
 NAMES = ("background", "sacrum", "left hip", "right hip", "bladder")
 _FIELD_OF_VIEW = np.array([192.0, 288.0, 288.0])

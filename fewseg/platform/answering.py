@@ -13,8 +13,8 @@ import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.geometry import Grid, Scan
-from fewseg.trainers.model import Model
-from fewseg.trainers.predict import predict
+from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.predict import predict
 
 # Formats that cannot point at other files: a caller must not make the server read its own disk.
 SELF_CONTAINED = (".nii", ".nii.gz", ".dcm", ".png", ".jpg", ".jpeg", ".tif", ".tiff")

@@ -17,8 +17,8 @@ from filelock import FileLock, Timeout
 from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
-from fewseg.platform import store
 from fewseg.platform.environment import redacted
+from fewseg.platform.tracking import store
 
 FORMAT = 1
 LOCK = "running.lock"

@@ -4,8 +4,9 @@ import io
 from typing import Any
 
 from fewseg.files import csv_text
-from fewseg.platform import tracking
-from fewseg.spectral import comparison, plots
+from fewseg.platform.tracking import tracker
+from fewseg.spectral import comparison
+from fewseg.spectral.render import plots
 from fewseg.spectral.settings import SpectralSettings
 
 
@@ -15,7 +16,7 @@ def compare(bins: Any, truth: Any, **options: Any) -> dict[str, Any]:
     The store may be a team's, so it gets no file names and no picture of the image.
     """
     params = {key: value for key, value in options.items() if key in SpectralSettings.model_fields}
-    run = tracking.start("spectral", "spectral comparison", params=params)
+    run = tracker.start("spectral", "spectral comparison", params=params)
     try:
         result = comparison.compare(bins, truth, **options)
     except BaseException:

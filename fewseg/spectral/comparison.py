@@ -15,10 +15,10 @@ from fewseg.files import csv_text
 from fewseg.settings import validated
 from fewseg.spectral import sampling
 from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.io.outputs import Writer, claim, publish
+from fewseg.spectral.io.reading import Source, load_mask
 from fewseg.spectral.model import Model
-from fewseg.spectral.outputs import Writer, claim, publish
-from fewseg.spectral.pictures import overlay
-from fewseg.spectral.reading import Source, load_mask
+from fewseg.spectral.render.pictures import overlay
 from fewseg.spectral.scores import scores
 from fewseg.spectral.segmentation import Mask, as_bins
 from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, Preparation, SpectralSettings
@@ -109,7 +109,7 @@ def compare(
     rows.sort(key=lambda row: 1 if row["error"] else -row["v_measure"])
     files = []
     if folder:
-        from fewseg.spectral import plots
+        from fewseg.spectral.render import plots
 
         figures = [*plots.score_charts(rows).values(), *plots.feature_charts(loaded, spec, mask), plots.overlays(best)]
         writers: dict[str, Writer] = {name: figure.savefig for name, figure in zip(PLOTS, figures, strict=True)}

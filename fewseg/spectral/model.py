@@ -11,9 +11,11 @@ import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.settings import validated
-from fewseg.spectral import classic, grid, potts
+from fewseg.spectral import grid
+from fewseg.spectral.baselines import classic
+from fewseg.spectral.baselines.reduction import reduction
 from fewseg.spectral.bins import Bins, Image
-from fewseg.spectral.reduction import reduction
+from fewseg.spectral.potts import fitting
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import Layout, SpectralSettings
 
@@ -28,11 +30,11 @@ class Model:
     bins: int
     counts: bool
     """Whether it was fitted to counts with an air scan."""
-    core: potts.Potts | classic.Classic
+    core: fitting.Potts | classic.Classic
 
     @classmethod
     def fit(cls, image: Image, sample: Sample, settings: SpectralSettings, seeds: np.ndarray | None = None) -> "Model":
-        core: potts.Potts | classic.Classic
+        core: fitting.Potts | classic.Classic
         if seeds is not None and (settings.method != "potts" or settings.clusters):
             raise FewsegError("Seeds set the clusters of the potts method. Leave out --method and --clusters.")
         if settings.method != "potts":
@@ -40,7 +42,9 @@ class Model:
         else:
             matrix = None if settings.reduce == "none" else reduction(sample.pixels, settings)[1]
             core = (
-                potts.fit(sample, settings, matrix) if seeds is None else potts.fit_seeded(image, sample, seeds, matrix)
+                fitting.fit(sample, settings, matrix)
+                if seeds is None
+                else fitting.fit_seeded(image, sample, seeds, matrix)
             )
         return cls(settings, len(image.bins.values), image.bins.air is not None, core)
 
@@ -94,7 +98,7 @@ class Model:
                     f"{path} has format {about['format']}, and this fewseg reads up to {FORMAT}. Upgrade fewseg."
                 )
             settings = validated(SpectralSettings, about["settings"])
-            core = (potts.Potts if settings.method == "potts" else classic.Classic)(**arrays)
+            core = (fitting.Potts if settings.method == "potts" else classic.Classic)(**arrays)
             model = cls(settings, int(about["bins"]), bool(about["counts"]), core)
             # Arrays that do not fit each other fail here, with the file's name, rather than on the user's image.
             probe = Image(Bins(np.ones((model.bins, *[4] * _ndim(core)))), settings.model_copy(update={"crop": 0}))
@@ -108,6 +112,6 @@ class Model:
         return model
 
 
-def _ndim(core: potts.Potts | classic.Classic) -> int:
+def _ndim(core: fitting.Potts | classic.Classic) -> int:
     """A quadratic has nine terms in a volume."""
-    return 3 if isinstance(core, potts.Potts) and core.drift is not None and core.drift.shape[1] == 9 else 2
+    return 3 if isinstance(core, fitting.Potts) and core.drift is not None and core.drift.shape[1] == 9 else 2

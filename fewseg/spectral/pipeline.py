@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.spectral import classic, grid, sampling
+from fewseg.spectral import grid, sampling
+from fewseg.spectral.baselines import classic
+from fewseg.spectral.baselines.boxes import find_boxes
+from fewseg.spectral.baselines.reduction import reduction
 from fewseg.spectral.bins import Bins, Image
-from fewseg.spectral.boxes import find_boxes
-from fewseg.spectral.clusters import describe
+from fewseg.spectral.io.reading import load_mask
+from fewseg.spectral.materials.clusters import describe
 from fewseg.spectral.model import Model
-from fewseg.spectral.reading import load_mask
-from fewseg.spectral.reduction import reduction
 from fewseg.spectral.scores import scores
 from fewseg.spectral.settings import MAX_CLUSTERS, Layout, SpectralSettings
 
@@ -80,7 +81,7 @@ class Result:
 
     def overlay(self, index: int | None = None) -> np.ndarray:
         """An RGB picture with clusters and boxes; of a volume, a slice (the middle one) along its shortest axis."""
-        from fewseg.spectral.pictures import overlay
+        from fewseg.spectral.render.pictures import overlay
 
         return overlay(self.image, self.labels, self.boxes, index)
 

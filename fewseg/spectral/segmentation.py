@@ -11,10 +11,10 @@ from fewseg.errors import FewsegError
 from fewseg.files import csv_text, save_array
 from fewseg.settings import validated
 from fewseg.spectral.bins import Bins
+from fewseg.spectral.io.outputs import Writer, claim, publish
+from fewseg.spectral.io.reading import Source, load_bins, load_mask
 from fewseg.spectral.model import Model
-from fewseg.spectral.outputs import Writer, claim, publish
 from fewseg.spectral.pipeline import Result, run
-from fewseg.spectral.reading import Source, load_bins, load_mask
 from fewseg.spectral.settings import SpectralSettings
 
 FORMAT = 1

@@ -1,1 +1,17 @@
-"""Networks, methods, the one training loop, checkpoints and inference."""
+"""Training networks and predicting with them, on one device or several. Nothing here needs Ray or MLflow.
+
+job           `run_job`: a whole training, from a `JobSpec` to a scored model
+spec          `JobSpec`: every setting of a run
+presets       whole recipes
+data_check    a data set as `train` would see it
+runtime       the device, its precision and its limits
+workers       what several workers share
+losses        losses as pure functions
+tensor_files  safetensors with a checksum
+data/         from scans to batches
+engine/       the one loop
+methods/      from a batch to losses
+networks/     from images to logits
+inference/    models and their predictions
+export/       models for other runtimes
+"""

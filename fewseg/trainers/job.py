@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from fewseg.imaging.dataset import Dataset
+from fewseg.imaging.data.dataset import Dataset
 from fewseg.trainers import workers
-from fewseg.trainers.assembly import JobData, build_step, build_validator, compiles, inspect_job
-from fewseg.trainers.checkpoint import Progress, load_checkpoint
-from fewseg.trainers.loop import Loop
+from fewseg.trainers.engine.assembly import JobData, build_step, build_validator, compiles, inspect_job
+from fewseg.trainers.engine.checkpoint import Progress, load_checkpoint
+from fewseg.trainers.engine.loop import Loop
+from fewseg.trainers.engine.reporting import Reporter
+from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.scoring import closing_scores
 from fewseg.trainers.methods import method_class
-from fewseg.trainers.model import Model
-from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.runtime import Runtime, explain_out_of_memory
-from fewseg.trainers.scoring import closing_scores
 from fewseg.trainers.spec import JobSpec
 
 __all__ = ["build_loop", "inspect_job", "run_job"]

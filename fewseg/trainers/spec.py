@@ -6,17 +6,17 @@ from typing import Any
 
 from pydantic import Field, SerializeAsAny, field_validator
 
-from fewseg.imaging.dataset import DataSettings
-from fewseg.imaging.plan import PlanSettings
+from fewseg.imaging.data.dataset import DataSettings
+from fewseg.imaging.planning.plan import PlanSettings
 from fewseg.settings import Settings, merged, validated
-from fewseg.trainers.augment import AugmentSettings
+from fewseg.trainers.data.augment import AugmentSettings
+from fewseg.trainers.engine.optimiser import OptimiserSettings
+from fewseg.trainers.engine.schedules import EmaSettings, WarmupSettings
+from fewseg.trainers.inference.scoring import ScoringSettings
 from fewseg.trainers.methods import MethodSettings, check_pairing, method_class
 from fewseg.trainers.networks import NetworkSettings
-from fewseg.trainers.optimisers import OptimiserSettings
 from fewseg.trainers.presets import PRESETS, method_of, preset_of, source_of, stated
 from fewseg.trainers.runtime import Device, Precision
-from fewseg.trainers.schedules import EmaSettings, WarmupSettings
-from fewseg.trainers.scoring import ScoringSettings
 
 
 class JobSpec(Settings):

@@ -21,8 +21,8 @@ from playwright.sync_api import expect
 
 import fewseg
 from fewseg import spectral
-from fewseg.imaging.pictures import palette
-from fewseg.imaging.reading import read_scan
+from fewseg.imaging.io.reading import read_scan
+from fewseg.imaging.render.pictures import palette
 
 
 def percent(dice, digits=2):
@@ -233,7 +233,7 @@ def test_a_corrupt_upload_of_bins_is_one_message_and_the_next_one_works(visit, t
 
 
 def test_damaged_and_half_finished_runs_leave_the_others_in_view(visit, stored, server):
-    from fewseg.platform import store
+    from fewseg.platform.tracking import store
 
     client, damaged = store.client(), stored.runs["pict"]["run_id"]
     source = client.get_run(damaged)
@@ -261,9 +261,9 @@ def test_damaged_and_half_finished_runs_leave_the_others_in_view(visit, stored, 
 
 
 def test_a_running_job_appears_and_advances_by_itself(visit, stored):
+    from fewseg.platform.commands.training import run_training
     from fewseg.platform.signals import Interrupted
-    from fewseg.platform.training import run_training
-    from fewseg.trainers.reporting import Reporter
+    from fewseg.trainers.engine.reporting import Reporter
     from fewseg.trainers.spec import resolve_spec
 
     visitor, steps = visit(), []

@@ -7,11 +7,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from fewseg.imaging.formats import family
 from fewseg.imaging.geometry import Grid, aligned, canonical, reordered, restore
-from fewseg.imaging.labels import read_label
-from fewseg.imaging.reading import find_scans, read_scan
-from fewseg.imaging.writing import write_labels
+from fewseg.imaging.io.formats import family
+from fewseg.imaging.io.labels import read_label
+from fewseg.imaging.io.reading import find_scans, read_scan
+from fewseg.imaging.io.writing import write_labels
 
 orders = st.sampled_from(list(permutations(range(3))))
 flips = st.tuples(*[st.booleans()] * 3)

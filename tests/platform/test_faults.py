@@ -19,10 +19,12 @@ from safetensors.torch import load_file
 import fewseg
 from fewseg import FewsegError
 from fewseg.cli import main
-from fewseg.platform import journal, results, store, tracking, training
+from fewseg.platform import results
+from fewseg.platform.commands import training
 from fewseg.platform.on_ray.mailbox import Mailbox
 from fewseg.platform.signals import Interrupted
-from fewseg.trainers.reporting import Reporter
+from fewseg.platform.tracking import journal, store, tracker
+from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
 
@@ -46,7 +48,7 @@ def home(empty_store, tmp_path, monkeypatch):
     shutil.copy(empty_store, folder)
     monkeypatch.setenv("FEWSEG_HOME", str(folder))
     monkeypatch.setattr(journal, "ROUND_SECONDS", 0.02)
-    monkeypatch.setattr(tracking, "BRIEF_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(tracker, "BRIEF_PATIENCE_SECONDS", 0)
     return folder
 
 
@@ -121,7 +123,7 @@ def fill_disk_in(monkeypatch, number):
 
 def test_a_run_beside_another_and_under_odd_paths_is_whole(home, phantoms, brief, tmp_path, capsys):
     data = shutil.copytree(phantoms, tmp_path / "scäns 5%20 ?#")
-    with tracking.start("train", "beside it") as other:
+    with tracker.start("train", "beside it") as other:
         run_id = fewseg.train(data, **brief)["run_id"]
         assert store.client().get_run(other.id).info.status == "RUNNING"
     assert "Warning" not in capsys.readouterr().err
@@ -152,7 +154,7 @@ def test_a_full_disk_in_a_run_is_one_message_and_the_run_resumes(home, phantoms,
 
 
 def test_a_line_that_does_not_fit_in_the_journal_spoils_no_other(home):
-    with tracking.start("train", "cramped") as run:
+    with tracker.start("train", "cramped") as run:
         path = run.folder / "journal.jsonl"
         with pytest.raises(OSError, match=r"journal\.jsonl"), files_up_to(path.stat().st_size + 10):
             run.log_metrics(1, {"loss": 3.0})
@@ -161,27 +163,27 @@ def test_a_line_that_does_not_fit_in_the_journal_spoils_no_other(home):
 
 
 def test_a_journal_that_a_power_cut_damaged_is_still_delivered(home):
-    with tracking.start("train", "cut") as run:
+    with tracker.start("train", "cut") as run:
         run.log_metrics(1, {"loss": 3.0})
     with (run.folder / "journal.jsonl").open("ab") as file:
         file.write(b"\0\0\0\n")
     (run.folder / "journal.delivered").write_text("99999")
-    with tracking.reopen(run.id) as again:
+    with tracker.reopen(run.id) as again:
         again.log_metrics(2, {"loss": 2.0})
     assert results.history(run.id) == {"loss": [(1, 3.0), (2, 2.0)]}
 
 
 def test_a_full_store_keeps_a_runs_results_and_refuses_a_new_run(home, capfd):
-    run = tracking.start("train", "full")
+    run = tracker.start("train", "full")
     with full_database():
         with run:
             for step in range(200):
                 run.log_metrics(step, {"loss": 1.0})
         with pytest.raises(OSError, match=r"No space left.*mlflow\.db"):
-            tracking.start("train", "refused", tags={"long": "x" * 5000})
+            tracker.start("train", "refused", tags={"long": "x" * 5000})
     said = capfd.readouterr().err
     assert f"fewseg resume {run.id}" in said and "disk is full" in said and "Traceback" not in said
-    tracking.reopen(run.id).close("FINISHED")
+    tracker.reopen(run.id).close("FINISHED")
     assert len(results.history(run.id)["loss"]) == 200
 
 
@@ -238,18 +240,18 @@ fewseg.train({str(phantoms)!r}, **{tiny!r})
 
 def test_of_two_resumes_one_trains(home, phantoms, brief, monkeypatch):
     run_id = stopped_run(phantoms, brief)
-    with pytest.raises(FewsegError, match="still running"), tracking.reopen(run_id):
+    with pytest.raises(FewsegError, match="still running"), tracker.reopen(run_id):
         fewseg.resume(run_id)
 
     # The other may also finish while this one is still getting ready.
-    runs, reopen, first = fill_disk_in(monkeypatch, None), tracking.reopen, {}
+    runs, reopen, first = fill_disk_in(monkeypatch, None), tracker.reopen, {}
 
     def overtaken(run_id):
-        monkeypatch.setattr(tracking, "reopen", reopen)
+        monkeypatch.setattr(tracker, "reopen", reopen)
         first.update(fewseg.resume(run_id))
         return reopen(run_id)
 
-    monkeypatch.setattr(tracking, "reopen", overtaken)
+    monkeypatch.setattr(tracker, "reopen", overtaken)
     assert fewseg.resume(run_id)["seconds"] == first["seconds"]
     assert (runs, results.get_run(run_id)["status"]) == ([run_id], "FINISHED")
 
@@ -269,9 +271,9 @@ def test_the_same_search_twice_at_once_is_one_search(home, phantoms, brief):
 
 
 def test_a_run_that_finishes_as_another_starts_is_not_taken_for_lost(home, monkeypatch):
-    run, is_lost = tracking.start("train", "ending"), results.is_lost
+    run, is_lost = tracker.start("train", "ending"), results.is_lost
     monkeypatch.setattr(results, "is_lost", lambda *arguments: run.close("FINISHED") or is_lost(*arguments))
-    tracking.close_lost()
+    tracker.close_lost()
     assert store.client().get_run(run.id).info.status == "FINISHED"
 
 
@@ -285,7 +287,7 @@ def test_a_damaged_store_is_one_message_and_is_left_as_it_is(home, phantoms, mes
 
 
 def test_a_damaged_result_is_fetched_again_or_named(home):
-    with tracking.start("train", "damaged") as run:
+    with tracker.start("train", "damaged") as run:
         run.log_json("result.json", {"steps": 4})
     ours, theirs = run.folder / "result.json", home / "artifacts" / run.id / "artifacts" / "result.json"
     ours.write_text('{"ste')

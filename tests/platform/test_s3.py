@@ -7,7 +7,7 @@ from botocore.client import BaseClient
 
 from fewseg import FewsegError
 from fewseg.platform import s3
-from fewseg.platform.checking import check
+from fewseg.platform.commands.checking import check
 from fewseg.platform.environment import variables
 
 

@@ -83,7 +83,7 @@ def test_a_mistyped_setting_is_named(files, words, message):
 
 
 def test_compare_scores_each_combination_plots_and_logs_no_picture_of_the_image(files):
-    from fewseg.platform import store
+    from fewseg.platform.tracking import store
 
     choices = ["--methods", "potts,otsu", "--reductions", "pca,none", "--energies", "se,me"]
     result = invoke("spectral", "compare", "bins.npy", "--truth", "mask.npy", *choices, "--out", "out")

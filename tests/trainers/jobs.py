@@ -2,8 +2,8 @@
 
 from safetensors.torch import load_file
 
+from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.job import run_job
-from fewseg.trainers.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
 TINY = {

@@ -10,15 +10,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from fewseg.imaging.dataset import open_dataset
+from fewseg.imaging.data.dataset import open_dataset
+from fewseg.imaging.io.reading import read_scan
 from fewseg.imaging.phantom import write_phantom
-from fewseg.imaging.reading import read_scan
-from fewseg.trainers import inference, runtime
+from fewseg.trainers import runtime
+from fewseg.trainers.engine.reporting import Stopped
+from fewseg.trainers.inference import sliding_window
+from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.suggest import rank_cases
 from fewseg.trainers.job import build_loop, inspect_job
 from fewseg.trainers.methods import METHODS
-from fewseg.trainers.model import Model
-from fewseg.trainers.reporting import Stopped
-from fewseg.trainers.suggest import rank_cases
 from tests.trainers.jobs import Recorder, tiny_spec, train
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -99,7 +100,7 @@ def test_every_method_keeps_its_step_on_the_device(data, tmp_path, gpu, method):
 
 @pytest.mark.parametrize(("patch", "sums_on_device"), [([24, 24], True), ([8, 16, 16], True), ([8, 16, 16], False)])
 def test_a_job_resumes_and_its_model_is_used(data, tmp_path, gpu, monkeypatch, patch, sums_on_device):
-    monkeypatch.setattr(inference, "_DEVICE_SUM_VALUES", 2**28 * sums_on_device)
+    monkeypatch.setattr(sliding_window, "_DEVICE_SUM_VALUES", 2**28 * sums_on_device)
     spec = spec_for(data, "relabel", patch, memory_gb=1 if sums_on_device else 4e-5, method__rounds=1)
     with pytest.raises(Stopped):
         train(spec, tmp_path, Recorder(2))

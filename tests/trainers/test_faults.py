@@ -13,9 +13,9 @@ import pytest
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.imaging.phantom import write_phantom
-from fewseg.trainers.assembly import inspect_job
-from fewseg.trainers.model import Model
-from fewseg.trainers.reporting import Stopped
+from fewseg.trainers.engine.assembly import inspect_job
+from fewseg.trainers.engine.reporting import Stopped
+from fewseg.trainers.inference.model import Model
 from tests.trainers.jobs import Recorder, same, tiny_spec, train
 
 

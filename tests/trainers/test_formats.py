@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fewseg.imaging.reading import read_scan
+from fewseg.imaging.io.reading import read_scan
 from fewseg.settings import validated
-from fewseg.trainers.model import Model
+from fewseg.trainers.inference.model import Model
 from fewseg.trainers.spec import JobSpec
 from tests.trainers.jobs import Recorder, train
 

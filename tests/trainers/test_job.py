@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.phantom import write_phantom
+from fewseg.trainers.engine.reporting import Stopped
+from fewseg.trainers.engine.schedules import WarmupSettings
 from fewseg.trainers.methods import METHODS, Method
-from fewseg.trainers.reporting import Stopped
-from fewseg.trainers.schedules import WarmupSettings
 from tests.trainers.jobs import Recorder, same, tiny_spec, train
 
 

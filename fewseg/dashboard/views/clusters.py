@@ -9,10 +9,10 @@ import streamlit as st
 from fewseg import spectral
 from fewseg.dashboard import charts, parts, style
 from fewseg.files import csv_text
-from fewseg.platform import spectral_views as views
-from fewseg.platform.uploads import SpectralInput
-from fewseg.spectral.pictures import colour
+from fewseg.platform.ui import spectral_views as views
+from fewseg.platform.ui.uploads import SpectralInput
 from fewseg.spectral.pipeline import Result
+from fewseg.spectral.render.pictures import colour
 from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, SpectralSettings
 
 BINS_A_PAGE = 8

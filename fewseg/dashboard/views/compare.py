@@ -8,9 +8,10 @@ from markupsafe import Markup
 
 from fewseg.dashboard import charts, parts, style
 from fewseg.dashboard.views import details
-from fewseg.platform import leaderboard, overview, reports
-from fewseg.platform.leaderboard import Row
 from fewseg.platform.results import Record
+from fewseg.platform.tracking import leaderboard, reports
+from fewseg.platform.tracking.leaderboard import Row
+from fewseg.platform.ui import overview
 
 ROWS_A_PAGE = 12
 

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from fewseg.dashboard import charts, parts, style
-from fewseg.platform import overview, reports
-from fewseg.platform.leaderboard import Row
 from fewseg.platform.results import Record
+from fewseg.platform.tracking import reports
+from fewseg.platform.tracking.leaderboard import Row
+from fewseg.platform.ui import overview
 
 _STATES = {"FINISHED": "finished", "RUNNING": "running", "KILLED": "stopped", "FAILED": "failed"}
 

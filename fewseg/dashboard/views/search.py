@@ -7,8 +7,8 @@ from typing import Any
 import streamlit as st
 
 from fewseg.dashboard import charts, parts, style
-from fewseg.platform import studies
 from fewseg.platform.results import Record
+from fewseg.platform.tracking import studies
 
 Trial = dict[str, Any]
 

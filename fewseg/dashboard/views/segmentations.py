@@ -10,17 +10,18 @@ import streamlit as st
 from markupsafe import Markup
 
 from fewseg.dashboard import parts, style, viewer
-from fewseg.imaging import viewing
 from fewseg.imaging.classes import ClassTable
-from fewseg.imaging.dataset import read_case
+from fewseg.imaging.data.dataset import read_case
 from fewseg.imaging.geometry import Scan
-from fewseg.imaging.metrics import score_case, summarise
-from fewseg.imaging.surfaces import volumes
-from fewseg.platform import models, overview, uploads
+from fewseg.imaging.metrics.scores import score_case, summarise
+from fewseg.imaging.render import viewing
+from fewseg.imaging.render.meshes import volumes
+from fewseg.platform.registry import models
 from fewseg.platform.results import Record
+from fewseg.platform.ui import overview, uploads
 
 if TYPE_CHECKING:
-    from fewseg.trainers.model import Model
+    from fewseg.trainers.inference.model import Model
 
 MOST_MODELS = 4
 _ONE_AT_A_TIME = threading.Lock()  # visitors share the models, and the memory

@@ -9,10 +9,10 @@ from fewseg import spectral
 from fewseg.dashboard import parts
 from fewseg.dashboard.views import clusters
 from fewseg.errors import FewsegError
-from fewseg.platform import uploads
-from fewseg.platform.uploads import SpectralInput
+from fewseg.platform.ui import uploads
+from fewseg.platform.ui.uploads import SpectralInput
 from fewseg.settings import validated
-from fewseg.spectral.formats import READERS
+from fewseg.spectral.io.formats import READERS
 from fewseg.spectral.settings import MAX_CLUSTERS, METHODS, REDUCTIONS, SpectralSettings
 
 _ENERGIES = {"me": "Multi", "de": "Dual", "se": "Single"}

@@ -26,8 +26,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import fewseg
 from fewseg.errors import FewsegError
-from fewseg.platform import s3, store
+from fewseg.platform import s3
 from fewseg.platform.environment import cluster_address, in_job, redacted, variables
+from fewseg.platform.tracking import store
 from fewseg.settings import read_settings
 
 EMBEDDED = "FEWSEG_EMBEDDED_RAY"  # set for everything in an embedded cluster

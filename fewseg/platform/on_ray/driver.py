@@ -21,9 +21,9 @@ from fewseg.platform.environment import redacted
 from fewseg.platform.on_ray import cluster
 from fewseg.platform.on_ray.mailbox import Mailbox
 from fewseg.platform.on_ray.worker import Rendezvous, work
-from fewseg.platform.recording import CHECKPOINT
+from fewseg.platform.tracking.recording import CHECKPOINT
+from fewseg.trainers.engine.reporting import Reporter, Stopped
 from fewseg.trainers.methods import method_class
-from fewseg.trainers.reporting import Reporter, Stopped
 from fewseg.trainers.spec import JobSpec
 
 # Failures in a row with no new checkpoint between them. A run that advances may lose any number of nodes.

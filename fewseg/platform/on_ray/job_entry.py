@@ -11,10 +11,11 @@ from typing import Any
 import fewseg
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
-from fewseg.platform import jobs, store
 from fewseg.platform.environment import redacted, variables
 from fewseg.platform.faults import explained, reason
+from fewseg.platform.on_ray import jobs
 from fewseg.platform.signals import Interrupted
+from fewseg.platform.tracking import store
 
 
 def choose_store(theirs: Mapping[str, Any]) -> dict[str, str]:

@@ -12,13 +12,13 @@ import ray
 from fewseg.console import say, track
 from fewseg.errors import FewsegError
 from fewseg.files import home
-from fewseg.imaging.reading import Input, find_scans
-from fewseg.imaging.writing import new_file, output_path, refuse_existing
-from fewseg.platform import jobs, s3
-from fewseg.platform.on_ray import cluster
+from fewseg.imaging.io.reading import Input, find_scans
+from fewseg.imaging.io.writing import new_file, output_path, refuse_existing
+from fewseg.platform import s3
+from fewseg.platform.on_ray import cluster, jobs
 from fewseg.platform.on_ray.mailbox import pack, unpack
-from fewseg.trainers.model import Model
-from fewseg.trainers.predict import PredictOptions, predict_each
+from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.predict import PredictOptions, predict_each
 
 Record = dict[str, Any]
 

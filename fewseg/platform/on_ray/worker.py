@@ -25,9 +25,9 @@ from fewseg.files import home, is_full_disk
 from fewseg.platform import s3
 from fewseg.platform.faults import Unreachable
 from fewseg.platform.on_ray.mailbox import pack, unpack
+from fewseg.trainers.engine.reporting import Reporter, Stopped
 from fewseg.trainers.job import run_job
 from fewseg.trainers.methods import register_method
-from fewseg.trainers.reporting import Reporter, Stopped
 
 POST_SECONDS = 0.5
 

@@ -8,9 +8,9 @@ from fewseg.trainers.methods.bcp import Bcp
 from fewseg.trainers.methods.cpict import Cpict
 from fewseg.trainers.methods.cps import Cps
 from fewseg.trainers.methods.cross_teaching import CrossTeaching
-from fewseg.trainers.methods.features import FeatureMethod, require_features
 from fewseg.trainers.methods.ict import Ict
 from fewseg.trainers.methods.mean_teacher import MeanTeacher
+from fewseg.trainers.methods.parts.features import FeatureMethod, require_features
 from fewseg.trainers.methods.pict import Pict
 from fewseg.trainers.methods.relabel import Relabel
 from fewseg.trainers.methods.supervised import Supervised

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from fewseg.settings import Settings
-from fewseg.trainers.drafting import Drafter
+from fewseg.trainers.data.sampler import Batch
+from fewseg.trainers.inference.pseudo_labels import Drafter
 from fewseg.trainers.losses import probabilities, segmentation_loss
 from fewseg.trainers.networks import Frame
-from fewseg.trainers.sampler import Batch
 
 Losses = dict[str, Tensor]
 

@@ -7,10 +7,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fewseg.imaging.classes import IGNORE
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import hard, segmentation_loss
 from fewseg.trainers.methods.base import Losses, Method, MethodSettings
-from fewseg.trainers.methods.pasting import boxes, neighbours, paste
-from fewseg.trainers.sampler import Batch
+from fewseg.trainers.methods.parts.cutmix import boxes, neighbours, paste
 
 _PAPER = {"supervised_weight": 1, "warmup.start": 0.25, "warmup.shape": "constant"}
 

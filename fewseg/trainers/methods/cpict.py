@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import consistency_loss
 from fewseg.trainers.methods.base import Kit, Losses, together
 from fewseg.trainers.methods.cps import Cps
-from fewseg.trainers.methods.mixing import BetaWeights, MixingOptions, mix
-from fewseg.trainers.sampler import Batch
+from fewseg.trainers.methods.parts.mixup import BetaWeights, MixingOptions, mix
 
 
 class Cpict(Cps):

@@ -4,13 +4,13 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import LossKind, hard, segmentation_loss
 from fewseg.trainers.methods.base import Kit, Losses, MethodSettings, together
-from fewseg.trainers.methods.rival import Rival
-from fewseg.trainers.sampler import Batch
+from fewseg.trainers.methods.parts.ssl4mis import Ssl4misMethod
 
 
-class Cps(Rival):
+class Cps(Ssl4misMethod):
     cross_loss: ClassVar[LossKind] = "ce"
     uses_teacher = False
 

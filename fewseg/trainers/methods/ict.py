@@ -1,13 +1,13 @@
 """Interpolation consistency training: the prediction for a blend of images is the blend of their predictions."""
 
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import consistency_loss, segmentation_loss
 from fewseg.trainers.methods.base import Kit, Losses, together
-from fewseg.trainers.methods.mixing import BetaWeights, MixingOptions, mix
-from fewseg.trainers.methods.rival import Rival
-from fewseg.trainers.sampler import Batch
+from fewseg.trainers.methods.parts.mixup import BetaWeights, MixingOptions, mix
+from fewseg.trainers.methods.parts.ssl4mis import Ssl4misMethod
 
 
-class Ict(Rival):
+class Ict(Ssl4misMethod):
     Options = MixingOptions
 
     def __init__(self, options: MixingOptions, kit: Kit) -> None:

@@ -6,10 +6,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fewseg.trainers import workers
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import consistency_loss, segmentation_loss
 from fewseg.trainers.methods.base import Losses, MethodSettings, together
-from fewseg.trainers.methods.rival import Rival
-from fewseg.trainers.sampler import Batch
+from fewseg.trainers.methods.parts.ssl4mis import Ssl4misMethod
 
 
 class NoiseOptions(MethodSettings):
@@ -17,7 +17,7 @@ class NoiseOptions(MethodSettings):
     """Standard deviation of the noise on the teacher's images; it is clipped at twice that."""
 
 
-class MeanTeacher(Rival):
+class MeanTeacher(Ssl4misMethod):
     Options = NoiseOptions
 
     @classmethod

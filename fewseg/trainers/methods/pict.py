@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from fewseg.trainers import workers
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import LossKind, consistency_loss, hard, segmentation_loss
 from fewseg.trainers.methods.base import Kit, Losses, Method, together
-from fewseg.trainers.methods.mixing import BetaWeights, MixingOptions, mix
-from fewseg.trainers.sampler import Batch
+from fewseg.trainers.methods.parts.mixup import BetaWeights, MixingOptions, mix
 
 
 class PictOptions(MixingOptions):

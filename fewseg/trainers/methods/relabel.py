@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import Field
 
-from fewseg.trainers.drafting import Drafter
+from fewseg.trainers.data.sampler import Batch
+from fewseg.trainers.inference.pseudo_labels import Drafter
 from fewseg.trainers.losses import segmentation_loss
 from fewseg.trainers.methods.base import Losses, Method, MethodSettings, together
-from fewseg.trainers.sampler import Batch
 
 
 class RelabelOptions(MethodSettings):

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from fewseg.imaging.classes import IGNORE
 from fewseg.trainers import workers
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import probabilities, segmentation_loss
 from fewseg.trainers.methods.base import Losses, MethodSettings, together
-from fewseg.trainers.methods.features import FeatureMethod
-from fewseg.trainers.methods.pasting import boxes, neighbours, paste
-from fewseg.trainers.sampler import Batch
+from fewseg.trainers.methods.parts.cutmix import boxes, neighbours, paste
+from fewseg.trainers.methods.parts.features import FeatureMethod
 
 _PAPER = {
     "supervised_weight": 0.5,

@@ -6,11 +6,11 @@ from torch.nn import functional
 
 from fewseg.errors import FewsegError
 from fewseg.trainers import workers
+from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import segmentation_loss
 from fewseg.trainers.methods.base import Kit, Losses, MethodSettings
-from fewseg.trainers.methods.features import FeatureMethod
+from fewseg.trainers.methods.parts.features import FeatureMethod
 from fewseg.trainers.networks.base import conv
-from fewseg.trainers.sampler import Batch
 
 
 def _drop_out(x: Tensor) -> Tensor:

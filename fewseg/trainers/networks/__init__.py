@@ -10,9 +10,9 @@ from torch import nn
 
 from fewseg.errors import FewsegError, unknown
 from fewseg.trainers.networks.base import Frame, NetworkSettings
-from fewseg.trainers.networks.borrowed import SegResNet, Swin
+from fewseg.trainers.networks.custom import build_own, own_class
 from fewseg.trainers.networks.enet import ENet
-from fewseg.trainers.networks.own import build_own, own_class
+from fewseg.trainers.networks.from_monai import SegResNet, Swin
 from fewseg.trainers.networks.pnet import PNet
 from fewseg.trainers.networks.unet import UNet
 from fewseg.trainers.networks.vnet import VNet

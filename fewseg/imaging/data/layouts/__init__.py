@@ -1,0 +1,55 @@
+"""Recognising how a data set is laid out, and listing its cases without reading a voxel."""
+
+from pathlib import Path
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.data.layouts.description import describe
+from fewseg.imaging.data.layouts.folders import from_folders, labels_among, places
+from fewseg.imaging.data.layouts.listing import Listing
+from fewseg.imaging.data.layouts.lists import from_lists
+from fewseg.imaging.data.layouts.manifest import from_manifest, is_manifest
+from fewseg.imaging.io.finding import list_scans
+from fewseg.imaging.io.sources import entries, is_hdf5
+from fewseg.imaging.naming import names_a_label
+
+
+def _of_folder(path: Path) -> Listing | None:
+    inside = entries(path)
+    if manifests := list(filter(is_manifest, inside)):
+        if len(manifests) > 1:
+            raise FewsegError(f"{path} holds several manifests. Name one as the data set, such as {manifests[0]}.")
+        return from_manifest(manifests[0])
+    lists = {item.stem.casefold(): item for item in inside if item.suffix.lower() in (".list", ".txt")}
+    listed, usual = lists.keys() & {"train", "train_slices"}, list(places(path))
+    if any(labels or not listed for _, labels, _ in usual):
+        nnunet = any(folder.name.casefold() == "imagestr" for folder in inside)
+        return from_folders("Decathlon or nnU-Net" if nnunet else "plain", usual)
+    if listed:
+        return from_lists(path, lists)
+    # A look two levels down comes first, so that a wrong path, such as a home folder, is not searched whole.
+    near = (inner for item in inside for inner in [item, *(entries(item) if item.is_dir() else ())])
+    beside = any(names_a_label(item.name) for item in near) and labels_among(list_scans(path))
+    return from_folders("side by side", [(path, [], None)]) if beside else None
+
+
+def find_layout(path: Path) -> Listing | None:
+    """The cases of a data set folder or manifest; None if `path` is neither."""
+    if path.is_file():
+        is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
+        return describe(from_manifest(path), path.parent) if is_table else None
+    listing = _of_folder(path)
+    return listing and describe(listing, path)
+
+
+def list_cases(path: Path) -> Listing:
+    if not path.exists():
+        raise FewsegError(f"{path} does not exist. Give a data set folder or a CSV manifest.")
+    listing = find_layout(path)
+    if listing is None and path.is_dir() and any(map(is_hdf5, entries(path))):
+        listing = describe(from_lists(path, {}), path)
+    if listing is None:
+        raise FewsegError(
+            f"{path} is not a data set. Put scans in images/ and the label maps that you have, under the same names, "
+            "in labels/; or give a Decathlon, nnU-Net or SSL4MIS folder, or a CSV manifest."
+        )
+    return listing

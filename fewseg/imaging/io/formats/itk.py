@@ -1,0 +1,105 @@
+"""NRRD, 3D Slicer segmentations and MetaImage, through SimpleITK."""
+
+import math
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.geometry import Grid
+from fewseg.imaging.io.formats import CUT_SHORT, MAX_VOXELS, Refusal, Stored, check_fourth_axis, check_size, packed
+from fewseg.imaging.io.formats.segments import flattened
+
+
+def _reader(path: Path, kind: str = "") -> Any:
+    if any("\ud800" <= letter <= "\udfff" for letter in str(path)):
+        raise Refusal("its path is not UTF-8, which ITK needs. Rename the file or its folder.")
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.SetImageIO(kind or ("NrrdImageIO" if packed.is_nrrd(path) else "MetaImageIO"))
+    reader.ReadImageInformation()
+    return reader
+
+
+def _voxels(path: Path, reader: Any) -> np.ndarray:
+    if reader.GetImageIO() == "GDCMImageIO":
+        return sitk.GetArrayFromImage(reader.Execute())
+    place, components = packed.locate(path), reader.GetNumberOfComponents()
+    total = math.prod(reader.GetSize()) * components
+    dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+    if place.packed:
+        voxels = packed.inflate(place, total, dtype)
+        if components == 1:  # NRRD may keep components on any axis, which ITK sorts out
+            return voxels
+    try:
+        return sitk.GetArrayFromImage(reader.Execute())
+    except RuntimeError:  # of MetaImage, ITK says "No such file" whatever the cause
+        missing = f"its voxels are in {place.path.name}, which is missing. Keep the two files together."
+        raise Refusal(CUT_SHORT if place.path.is_file() else missing) from None
+
+
+def load(path: Path, channels: int | None, kind: str = "") -> tuple[np.ndarray, Grid, Any]:
+    """The voxels, their grid, and the reader, which holds the header."""
+    reader = _reader(path, kind)
+    size, components = reader.GetSize(), reader.GetNumberOfComponents()
+    check_size((*size, components))
+    check_fourth_axis(math.prod(size[3:]), channels)
+    shape = (*size, 1, 1)[2::-1]
+    voxels = _voxels(path, reader).reshape(-1, *shape, components)
+    axes = min(len(size), 3)
+    affine = np.eye(4)
+    affine[:axes, :axes] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[:axes, :axes]
+    affine[:axes, 3] = reader.GetOrigin()[:axes]
+    return np.moveaxis(voxels, -1, 0).reshape(-1, *shape), Grid(shape, affine[:, [2, 1, 0, 3]]), reader
+
+
+def _from_layers(layers: np.ndarray, header: dict[str, str]) -> tuple[np.ndarray, dict[int, str]]:
+    """Slicer's layers as one label map. Layers reuse values, so a value already taken is replaced."""
+    names: dict[int, str] = {}
+    places: dict[int, tuple[int, int | None]] = {}
+    for number in takewhile(lambda number: f"Segment{number}_Name" in header, count()):
+        if f"Segment{number}_LabelValue" in header:
+            layer, stored = int(header.get(f"Segment{number}_Layer", 0)), int(header[f"Segment{number}_LabelValue"])
+        else:  # before Slicer 4.11, each segment had a layer of its own
+            layer, stored = number, None
+        value = max(names) + 1 if (stored or number + 1) in names else stored or number + 1
+        names[value], places[value] = header[f"Segment{number}_Name"], (layer, stored)
+    if len(layers) == 1 and all(value == stored for value, (_, stored) in places.items()):
+        return layers, names
+    masks = ((value, 0, layers[at] == stored if stored else layers[at]) for value, (at, stored) in places.items())
+    return flattened(layers.shape[1:], names, masks), names
+
+
+def read(path: Path, label: bool, channels: int | None) -> Stored:
+    array, grid, reader = load(path, channels)
+    header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys() if key.startswith("Segment")}
+    if "Segment0_Name" not in header:
+        return Stored(array, grid)
+    array, names = _from_layers(array, header)
+    return Stored(array, grid, segments=names, covers="box")
+
+
+def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
+    axes = min(_reader(like).GetDimension(), 3) if like else 3
+    voxels = array if axes == 3 else array[:, 0]
+    image = sitk.GetImageFromArray(np.moveaxis(voxels, 0, -1) if len(array) > 1 else voxels[0], len(array) > 1)
+    steps = grid.matrix[:3, 2::-1][:axes, :axes]
+    spacing = np.linalg.norm(steps, axis=0)
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((steps / spacing).ravel().tolist())
+    image.SetOrigin(grid.matrix[:axes, 3].tolist())
+    for number, (value, name) in enumerate(segments.items()):
+        fields = {"ID": f"Segment_{value}", "Name": " ".join(name.split()), "LabelValue": value, "Layer": 0}
+        for key, text in fields.items():
+            image.SetMetaData(f"Segment{number}_{key}", str(text))
+    written = path.with_suffix(path.suffix.lower())  # ITK knows its suffixes in lower case only
+    try:
+        sitk.WriteImage(image, str(written), useCompression=True, compressionLevel=1)
+        if array.size <= MAX_VOXELS:
+            load(written, len(array))  # ITK does not report every failed write.
+    except (RuntimeError, ValueError, EOFError):
+        raise FewsegError(f"{path.name} could not be written whole. Is the disk full?") from None
+    written.rename(path)

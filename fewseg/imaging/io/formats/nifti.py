@@ -1,0 +1,98 @@
+"""NIfTI-1 and NIfTI-2. nibabel handles the header; the voxels go through ISA-L, which is several times zlib's speed."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from isal import igzip
+
+from fewseg.imaging.geometry import Grid
+from fewseg.imaging.io.formats import Refusal, Stored, check_fourth_axis, check_size, fill
+
+_RAS = np.diag([-1.0, -1, 1, 1])
+_XYZ = [2, 1, 0, 3]
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres, microns
+_HEADERS = {348: nibabel.Nifti1Header, 540: nibabel.Nifti2Header}
+_NAMES = b"fewseg segments 1 "  # starts the comment that names the classes of a prediction
+_GEOMETRY = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The header and the open file. Its first bytes say if it is compressed, as browsers unpack without renaming."""
+    with path.open("rb") as raw, igzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw as file:
+        start = file.peek(4)[:4]
+        if not (kind := _HEADERS.get(min(int.from_bytes(start, "little"), int.from_bytes(start, "big")))):
+            raise Refusal("it does not start as a NIfTI file does. Copy or export it again.")
+        yield kind.from_fileobj(file), file
+
+
+def _grid(header: Any, shape: tuple[int, ...]) -> Grid:
+    mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    if not (header["sform_code"] or header["qform_code"]):
+        return Grid.plain(shape, mm * np.where(header["pixdim"] > 0, header["pixdim"], 1)[3:0:-1])
+    to_patient = np.diag([mm, mm, mm, 1]) @ _RAS
+    grid = Grid(shape, to_patient @ header.get_best_affine()[:, _XYZ])
+    if header["sform_code"] and header["qform_code"]:
+        with suppress(ValueError):  # not a rotation
+            return grid.or_else(to_patient @ header.get_qform()[:, _XYZ])
+    return grid
+
+
+def _segments(header: Any) -> dict[int, str]:
+    for text in (extension.content for extension in header.extensions):
+        if text.startswith(_NAMES):
+            return {int(value): str(name) for value, name in json.loads(text.removeprefix(_NAMES)).items()}
+    return {}
+
+
+def read(path: Path, label: bool, channels: int | None) -> Stored:
+    with _opened(path) as (header, file):
+        size = header.get_data_shape()
+        check_size(size)
+        shape, volumes = (*size, 1, 1)[2::-1], math.prod(size[3:])
+        if size[3:4] != (1,):  # NIfTI keeps the components of a vector on the fifth axis
+            check_fourth_axis(volumes, channels)
+        array = np.empty((volumes, *shape), header.get_data_dtype())
+        file.seek(header.get_data_offset() or header.single_vox_offset)
+        fill(file, array)
+    slope, intercept = header.get_slope_inter()
+    if array.dtype.names:
+        array = np.concatenate([array[colour] for colour in "RGB"])
+    elif slope is not None and (slope, intercept) != (1, 0):
+        array = np.multiply(array, slope, dtype=np.float32)
+        array += intercept
+    return Stored(array, _grid(header, shape), segments=_segments(header))
+
+
+def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
+    shape = array.shape[:0:-1]
+    if like:  # Copied field by field: readers differ on qform and sform, and the other fields may name the patient.
+        with _opened(like) as (model, _):
+            header = type(model)()
+        header.set_data_shape(shape[: len(model.get_data_shape())] if len(array) == 1 else (*shape, len(array)))
+        for key in _GEOMETRY:
+            header[key] = model[key]
+    else:
+        header = nibabel.Nifti1Header()
+        header.set_data_shape(shape if len(array) == 1 else (*shape, len(array)))
+        header.set_xyzt_units("mm")
+        header.set_qform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
+        header.set_sform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
+    dtype = np.float32 if array.dtype == np.float16 else array.dtype  # NIfTI has no half precision
+    header.set_data_dtype(dtype)
+    if segments:
+        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", _NAMES + json.dumps(segments).encode()))
+    with igzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
+        header.write_to(file)
+        for volume in array:
+            for plane in volume:
+                file.write(plane.astype(dtype, copy=False).tobytes())

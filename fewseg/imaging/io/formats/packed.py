@@ -1,0 +1,73 @@
+"""Where NRRD and MetaImage keep their voxels, and inflating them. ITK does not notice a wrong checksum; ISA-L does."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from isal import igzip, igzip_lib
+
+from fewseg.imaging.io.formats import CHUNK, CUT_SHORT, SURPLUS, TOO_LONG, Refusal, fill
+
+_HEADER_LINE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Voxels:
+    path: Path
+    offset: int
+    packed: bool
+    """Whether they are one gzip or zlib stream that holds nothing else."""
+    big_endian: bool
+
+
+def is_nrrd(path: Path) -> bool:
+    return path.suffix.lower() in (".nrrd", ".nhdr")
+
+
+def locate(path: Path) -> Voxels:
+    """Only the fields of the file's own format count, spelt as ITK requires: any other is the user's free text."""
+    nrrd, fields = is_nrrd(path), dict[str, str]()
+    with path.open("rb") as file:
+        while "ElementDataFile" not in fields and (line := file.readline(_HEADER_LINE)):
+            if nrrd and not line.strip():
+                break
+            key, _, value = line.decode(errors="surrogateescape").partition(": " if nrrd else "=")
+            fields[key.lower() if nrrd else key.strip()] = value.strip()
+        end = file.tell()
+
+    def field(of_nrrd: tuple[str, ...], of_meta: tuple[str, ...]) -> str:
+        return next((fields[key] for key in (of_nrrd if nrrd else of_meta) if fields.get(key, "0") != "0"), "")
+
+    name = field(("data file", "datafile"), ("ElementDataFile",))
+    inside = not name or (not nrrd and name.lower() == "local")
+    place, offset = (path, end) if inside else (path.parent / name, 0)
+    skips = field(("line skip", "lineskip", "byte skip", "byteskip"), ("HeaderSize",))
+    packed = field(("encoding",), ("CompressedData",)).lower() in ("gzip", "gz", "true")
+    big = field(("endian",), ("BinaryDataByteOrderMSB", "ElementByteOrderMSB")).lower() in ("big", "true")
+    return Voxels(place, offset, packed and not skips and place.is_file(), big)
+
+
+def _fill_from_zlib(file: BinaryIO, array: np.ndarray) -> None:
+    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+    buffer, filled = array.reshape(-1).view(np.uint8), 0
+    while not stream.eof and filled < len(buffer) + SURPLUS:
+        if not (data := file.read(CHUNK // 4) if stream.needs_input else b"") and stream.needs_input:
+            raise Refusal(CUT_SHORT)
+        chunk = np.frombuffer(stream.decompress(data, CHUNK), np.uint8)
+        buffer[filled : filled + len(chunk)] = chunk[: max(0, len(buffer) - filled)]
+        filled += len(chunk)
+    if not stream.eof or filled < len(buffer):
+        raise Refusal(CUT_SHORT if stream.eof else TOO_LONG)
+
+
+def inflate(voxels: Voxels, count: int, dtype: np.dtype) -> np.ndarray:
+    array = np.empty(count, dtype.newbyteorder(">" if voxels.big_endian else "<"))
+    with voxels.path.open("rb") as file:
+        file.seek(voxels.offset)
+        if file.peek(2)[:2] == b"\x1f\x8b":
+            with igzip.open(file) as stream:
+                fill(stream, array)
+        else:
+            _fill_from_zlib(file, array)
+    return array

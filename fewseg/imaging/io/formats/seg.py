@@ -1,0 +1,88 @@
+"""Reading a DICOM Segmentation: binary, fractional with no fractions, or a label map."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+
+from fewseg.imaging.geometry import Grid
+from fewseg.imaging.io.formats import CUT_SHORT, Refusal, Stored, check_size
+from fewseg.imaging.io.formats.dicom_headers import frame_fields, stack_grid
+from fewseg.imaging.io.formats.segments import flattened
+
+VALUE_NOTE = "fewseg label value "
+"""DICOM numbers segments in a row, so the description of a predicted one ends in the user's own value."""
+_FINEST = 12  # the nearest two frames may be this many slices apart
+
+
+def _values(segments: list[Any]) -> dict[int, int]:
+    """The label value of each segment number."""
+    notes = [re.fullmatch(rf"{VALUE_NOTE}(\d+)", str(item.get("SegmentDescription"))) for item in segments]
+    values = [int(note[1]) for note in notes if note]
+    numbers = [int(item.SegmentNumber) for item in segments]
+    return dict(zip(numbers, values if len(set(values)) == len(numbers) else numbers, strict=True))
+
+
+def _stack(header: Any) -> tuple[Grid, list[int], bool]:
+    """An even stack that has a slice for every frame; each frame's slice; and whether the step had to be guessed."""
+    directions, positions, measures = frame_fields(header)
+    heights = positions @ np.cross(directions[:3], directions[3:])
+    low, high = int(heights.argmin()), int(heights.argmax())
+    heights -= heights[low]
+    gaps = np.diff(np.sort(heights))
+    stated = abs(float(measures.get("SpacingBetweenSlices") or 0))
+    nearest = min(gaps[gaps > 1e-2], default=float(measures.get("SliceThickness") or 1))
+    for step in filter(None, [stated, *(nearest / parts for parts in range(1, _FINEST + 1))]):
+        last = round(heights[high] / step)
+        places = heights / (heights[high] / last if last else step)
+        if (
+            np.abs(places - np.rint(places)).max() < 0.05
+            and abs(heights[high] - last * step) < 0.2 * step + 1e-3 * last
+        ):
+            break
+    else:
+        raise Refusal("its frames are unevenly spaced. Export it again on the slices of one evenly spaced series.")
+    along = (positions[high] - positions[low]) / last if last else np.cross(directions[:3], directions[3:]) * step
+    grid = stack_grid((last + 1, header.Rows, header.Columns), positions[low], along, directions, measures.PixelSpacing)
+    return grid, np.rint(places).astype(int).tolist(), step != stated
+
+
+def _frames(header: Any, count: int) -> Iterator[np.ndarray]:
+    if header.BitsAllocated != 1 or header.file_meta.TransferSyntaxUID.is_compressed:
+        yield from pydicom.pixels.iter_pixels(header)
+        return
+    # A frame of bits need not start on a byte, and all of them unpacked at once may take gigabytes.
+    packed, size = np.frombuffer(header.PixelData, np.uint8), header.Rows * header.Columns
+    if 8 * len(packed) < count * size:
+        raise Refusal(CUT_SHORT)
+    for start, skipped in (divmod(index * size, 8) for index in range(count)):
+        bits = np.unpackbits(packed[start : start + size // 8 + 2], bitorder="little")
+        yield bits[skipped : skipped + size].reshape(header.Rows, header.Columns).view(bool)
+
+
+def read_seg(path: Path) -> Stored:
+    header = pydicom.dcmread(path, force=True)
+    if "PixelData" not in header:
+        raise Refusal(CUT_SHORT)
+    segments = [item for item in header.SegmentSequence if item.SegmentNumber]
+    values = _values(segments)
+    names = {values[item.SegmentNumber]: str(item.get("SegmentLabel") or item.SegmentNumber) for item in segments}
+    grid, slices, guessed = _stack(header)
+    check_size(grid.shape)
+    shared = header.SharedFunctionalGroupsSequence[0]
+
+    def masks() -> Iterator[tuple[int, int, np.ndarray]]:
+        frames = zip(header.PerFrameFunctionalGroupsSequence, slices, _frames(header, len(slices)), strict=True)
+        for about, index, frame in frames:
+            if header.SegmentationType == "LABELMAP":
+                yield from ((values[number], index, frame == number) for number in np.unique(frame) if number)
+                continue
+            if header.SegmentationType == "FRACTIONAL" and (frame[frame > 0] != header.MaximumFractionalValue).any():
+                raise Refusal("its segments hold fractions. Threshold them, and export it as a binary segmentation.")
+            (segment,) = about.get("SegmentIdentificationSequence") or shared.SegmentIdentificationSequence
+            yield values[segment.ReferencedSegmentNumber], index, frame
+
+    return Stored(flattened(grid.shape, names, masks()), grid, segments=names, covers="slices" if guessed else "box")

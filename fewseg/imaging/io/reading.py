@@ -1,0 +1,127 @@
+"""Reading a scan in any format as one kind of array."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.classes import segment_key, values_in
+from fewseg.imaging.geometry import Grid, Scan, aligned
+from fewseg.imaging.io.finding import find_scans
+from fewseg.imaging.io.formats import Refusal, Stored, check_size, family, stem_of, suffix_of
+from fewseg.imaging.io.formats.segments import flattened
+from fewseg.imaging.io.sources import Input, Readable, Source, as_source, dicom_files, entries, is_picture, natural
+
+__all__ = ["Input", "Source", "dicom_files", "entries", "find_scans", "natural", "read_scan", "read_stored"]
+
+
+def _on_one_grid(path: Path, part: Stored, first: Path, grid: Grid) -> np.ndarray:
+    if (array := aligned(part.array, part.grid, grid)) is None:
+        raise FewsegError(
+            f"{path} ({part.grid}) is not on the grid of {first.name} ({grid}). "
+            "Resample the files of a case onto one grid."
+        )
+    return array
+
+
+def _read_masks(folder: Path, paths: list[Path]) -> Stored:
+    """A file for each class, as TotalSegmentator writes them. The classes are numbered in the order of their names."""
+    named = [(stem_of(path).removeprefix(folder.name).strip(" _-.") or folder.name, path) for path in paths]
+    named.sort(key=lambda item: segment_key(item[0]))
+    first = _read_part(Source((paths[0],), channels=1), label=True)
+    if len(paths) == 1 and (first.segments or len(values_in(first.array)) > 2):  # a whole label map, however named
+        return first
+
+    def masks() -> Iterator[tuple[int, int, np.ndarray]]:
+        for value, (_, path) in enumerate(named, 1):
+            part = first if path == paths[0] else _read_part(Source((path,), channels=1), label=True)
+            if len(part.array) > 1 or len(set(values_in(part.array)) - {0}) > 1:
+                raise Refusal(f"its files are taken for a class each, and {path.name} holds several. Keep it alone.")
+            yield value, 0, _on_one_grid(path, part, paths[0], first.grid)[0] != 0
+
+    names = {value: name for value, (name, _) in enumerate(named, 1)}
+    return Stored(flattened(first.grid.shape, names, masks()), first.grid, segments=names)
+
+
+def _read_folder(source: Source, label: bool) -> Stored:
+    files = dicom_files(source)
+    masks = list(filter(suffix_of, entries(source.paths[0]))) if label and not files else []
+    return _read_masks(source.paths[0], masks) if masks else family(".dcm").read_series(files, label)
+
+
+def _read_part(source: Source, label: bool) -> Stored:
+    """One file or one DICOM series, with whatever its library raises turned into a message."""
+    path = source.paths[0]
+    if not path.exists():
+        raise FewsegError(
+            f"{path} {'is a link to nothing' if path.is_symlink() else 'does not exist'}. Check the path."
+        )
+    try:
+        if source.parts == "dicom" or path.is_dir():
+            stored = _read_folder(source, label)
+        else:
+            stored = family(suffix_of(path)).read(path, label, source.channels)
+    except (ImportError, FewsegError):
+        raise
+    except Refusal as error:
+        raise FewsegError(f"Cannot read {source}: {error}") from None
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        cause = re.sub(r"^(sitk::|ITK )ERROR: (\w+\(0x\w+\): )?", "", cause).rstrip(".")
+        raise FewsegError(f"Cannot read {source}: {cause}. Check that it is whole, or export it again.") from None
+    if stored.array.dtype.kind not in "biuf":
+        raise FewsegError(f"{source} holds {stored.array.dtype} values. Save real numbers, such as the magnitude.")
+    if not np.isfinite(stored.grid.matrix).all() or np.linalg.det(stored.grid.matrix) == 0:
+        raise FewsegError(f"{source} has a voxel size that is zero or undefined. Mend its header.")
+    return stored
+
+
+def read_stored(source: Source, label: bool) -> Stored:
+    """The parts of a source put together, in this machine's byte order."""
+    if len(source.paths) == 1 or source.parts == "dicom":
+        stored = _read_part(source, label)
+    else:
+        stored = _read_part(Source(source.paths[:1]), label)
+        try:
+            check_size((len(source.paths), *stored.array.shape))
+        except Refusal as error:
+            raise FewsegError(f"Cannot read {source}: {error}") from None
+        arrays = [stored.array]
+        for path in source.paths[1:]:
+            part = _read_part(Source((path,)), label)
+            arrays.append(_on_one_grid(path, part, source.paths[0], stored.grid))
+            if part.modality != stored.modality:
+                stored = replace(stored, modality=None)
+        array = np.concatenate(arrays, axis=int(source.parts == "slices"))
+        stored = replace(stored, array=array, grid=replace(stored.grid, shape=array.shape[1:]))
+    array, grid = stored.array, stored.grid
+    array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
+    if source.spacing and not grid.oriented:
+        grid = Grid.plain(grid.shape, source.spacing)
+    return replace(stored, array=array, grid=grid)
+
+
+def read_scan(source: Readable) -> Scan:
+    """Read a file, a DICOM folder, or one path per channel. NaN and infinite voxels take their channel's minimum."""
+    source = as_source(source)
+    stored = read_stored(source, label=False)
+    array, repaired = stored.array, 0
+    for channel in array if array.dtype.kind == "f" else ():
+        if np.isfinite([channel.min(), channel.max()]).all():
+            continue
+        finite = np.isfinite(channel)
+        if not finite.any():
+            raise FewsegError(f"{source} holds only NaN or infinite values. Export it again.")
+        channel[~finite] = channel.min(where=finite, initial=np.inf)
+        repaired += channel.size - int(np.count_nonzero(finite))
+    if len(array) == 1 and source.channels == 3 and is_picture(source):
+        array = array.repeat(3, axis=0)
+    if source.channels not in (None, len(array)):
+        raise FewsegError(
+            f"{source} has {len(array)} channel(s) where {source.channels} are expected. "
+            "Give every channel, as NAME_0000, NAME_0001 and so on, and no others."
+        )
+    return Scan(array, stored.grid, stored.modality or source.modality, stored.patient, repaired, stored.turned)

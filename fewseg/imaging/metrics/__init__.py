@@ -1,0 +1,7 @@
+"""Scores of label maps against the ground truth; docs/metrics.md defines them.
+
+scores        Dice, HD95 and the rest, for a case and for a set
+distances     surface distances
+evaluation    `evaluate`, for files and folders
+ground_truth  pairing predictions with the ground truth
+"""

@@ -1,0 +1,116 @@
+"""Overlap and surface distance per class and case; docs/metrics.md defines them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from fewseg.imaging.classes import IGNORE, ClassTable, runs
+from fewseg.imaging.metrics.distances import distances, padded, surfaces
+
+METRICS = ("dice", "hd95", "asd", "iou", "recall", "accuracy")
+_COUNTS = ("missed", "spurious")
+_SLAB = 1 << 18  # voxels that stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class CaseScore:
+    unit: str
+    classes: tuple[dict[str, Any], ...]
+    """The metrics and counts of classes 1, 2, ...; a metric that is undefined is None."""
+
+
+def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
+    """The smallest box around the non-zero voxels; it is empty if there are none."""
+    box: list[slice] = []
+    for axis in range(mask.ndim):
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        used = np.flatnonzero(mask[tuple(box)].max(others, initial=0))
+        box.append(slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, 0))
+    return tuple(box)
+
+
+def _sizes(prediction: np.ndarray, truth: np.ndarray) -> list[list[int]]:
+    """For each class, how many voxels it has in the prediction, in the truth and in both."""
+    sizes = np.zeros((3, 256))
+    for start in range(0, truth.size, _SLAB):
+        found, true = (labels.reshape(-1)[start : start + _SLAB] for labels in (prediction, truth))
+        sizes += [np.bincount(*runs(part), 256) for part in (found, true, true * (found == true).view(np.uint8))]
+    return sizes.T.astype(int).tolist()
+
+
+def _score_class(predicted: int, present: int, both: int, voxels: int, hd95: float, asd: float) -> dict[str, Any]:
+    counts = {"missed": int(present > 0 == predicted), "spurious": int(predicted > 0 == present)}
+    if not predicted and not present:
+        return dict.fromkeys(METRICS) | counts
+    return {
+        "dice": 2 * both / (predicted + present),
+        "hd95": hd95,
+        "asd": asd,
+        "iou": both / (predicted + present - both),
+        "recall": both / present if present else None,
+        "accuracy": 1 - (predicted + present - 2 * both) / voxels,
+    } | counts
+
+
+def score_case(prediction: np.ndarray, truth: np.ndarray, spacing: Sequence[float] | None, classes: int) -> CaseScore:
+    """Score class indices below `classes`, leaving out voxels where `truth` is IGNORE."""
+    if prediction.shape != truth.shape:
+        raise ValueError(f"prediction is {prediction.shape} and truth {truth.shape}")
+    steps = np.ones(truth.ndim) if spacing is None else np.array(spacing, float)
+    if truth.size > 1:  # A lone slice is scored in 2D: in 3D every voxel of it would be surface.
+        steps, prediction, truth = steps[np.array(truth.shape) > 1], prediction.squeeze(), truth.squeeze()
+    penalty = float(np.linalg.norm(steps * truth.shape))
+    prediction, truth = prediction.astype(np.uint8, copy=False), truth.astype(np.uint8, copy=False)
+    voxels = truth.size
+    if truth.max() == IGNORE:
+        known = truth != IGNORE
+        prediction, truth, voxels = prediction * known, truth * known, int(np.count_nonzero(known))
+    boxes = zip(bounding_box(prediction), bounding_box(truth), strict=True)
+    box, mm = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in boxes), tuple(steps.tolist())
+    prediction, truth = padded(prediction[box], mm), padded(truth[box], mm)
+    sizes = _sizes(prediction, truth)
+    ours, theirs = surfaces(prediction), surfaces(truth)
+    outward, inward = distances(ours, theirs, mm), distances(theirs, ours, mm)
+    scores = []
+    for index in range(1, classes):
+        predicted, present, both = sizes[index]
+        hd95 = asd = penalty
+        if predicted and present:
+            hd95 = float(np.percentile(np.append(outward[ours.of(index)], inward[theirs.of(index)]), 95))
+            asd = float(outward[ours.of(index)].mean())
+        scores.append(_score_class(predicted, present, both, voxels, hd95, asd))
+    return CaseScore("voxels" if spacing is None else "mm", tuple(scores))
+
+
+def _means(rows: Sequence[dict[str, Any]]) -> dict[str, float | None]:
+    columns = {metric: [row[metric] for row in rows if row[metric] is not None] for metric in METRICS}
+    return {metric: fmean(values) if values else None for metric, values in columns.items()}
+
+
+def summarise(scores: Iterable[tuple[str, str, CaseScore]], classes: ClassTable) -> dict[str, Any]:
+    """The report for (case, patient, score) triples: each class averaged over cases, then the classes."""
+    scores = list(scores)
+    unit = "mm" if any(score.unit == "mm" for *_, score in scores) else "voxels"
+    keys = [str(value) for value in classes.values[1:]]
+    per_class: dict[str, dict[str, Any]] = {}
+    for index, key in enumerate(keys):
+        # Voxels cannot be averaged with mm: in a mixed set, such a case keeps its distances to its own row.
+        rows: list[dict[str, Any]]
+        rows = [s.classes[index] | dict.fromkeys(() if s.unit == unit else ("hd95", "asd")) for *_, s in scores]
+        counts = {count: sum(row[count] for row in rows) for count in _COUNTS}
+        per_class[key] = {"name": classes.names[index + 1], **_means(rows), **counts}
+    cases = [
+        {
+            "case": case,
+            "patient": patient,
+            "unit": score.unit,
+            "mean": _means(score.classes),
+            "classes": dict(zip(keys, score.classes, strict=True)),
+        }
+        for case, patient, score in scores
+    ]
+    totals = {count: sum(row[count] for row in per_class.values()) for count in _COUNTS}
+    return {"mean": _means(list(per_class.values())), **totals, "unit": unit, "classes": per_class, "cases": cases}

@@ -1,0 +1,6 @@
+"""How a data set's scans are resampled, scaled, cut into patches and flipped.
+
+plan     `Plan`, which travels with a model, and the `plan.*` settings
+planner  `make_plan`, from a data set
+anatomy  which classes are one piece, or belong to one side
+"""

@@ -1,0 +1,51 @@
+"""`fewseg demo`: the whole product on synthetic data, in minutes on a laptop."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from fewseg import spectral
+from fewseg.console import say
+from fewseg.files import home
+from fewseg.imaging.data.dataset import DataSettings, open_dataset
+from fewseg.imaging.phantom import write_phantom
+from fewseg.platform import spectral_runs
+from fewseg.platform.commands.training import train
+from fewseg.platform.sweeps.tuning import tune
+from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.scoring import draw_cases
+
+CASES, LABELLED = 40, 2
+METHODS = ("supervised", "pict")
+
+
+def demo(steps: int = 500) -> dict[str, Any]:
+    """Train with and without the unlabelled phantoms, search briefly, and cluster a spectral phantom."""
+    data = home() / "demo" / "synthetic-pelvis"
+    folder = data.with_name(datetime.now().strftime("%Y-%m-%d-%H%M%S"))
+    if not data.exists():
+        say(f"Making {CASES} synthetic pelvic CT scans in {data}")
+        write_phantom(data, CASES)
+    job: dict[str, Any] = {"preset": "quick", "labelled": LABELLED}
+    runs = {method: train(data, method=method, steps=steps, **job) for method in METHODS}
+
+    models = {method: Model.load(run["model"]) for method, run in runs.items()}
+    cases = open_dataset(data, DataSettings(labelled=LABELLED)).test[:4]
+    draw_cases(folder / "overlay.png", models, cases, f"Synthetic test cases, {LABELLED} labelled patients")
+
+    small = {"network.width": 8, "plan.patch_2d": 48}
+    search = tune(data, trials=3, method="pict", steps=max(2, steps // 2), settings=small, out=folder / "search", **job)
+    return {
+        "data": str(data),
+        "labelled": LABELLED,
+        "runs": runs,
+        "overlay": str(folder / "overlay.png"),
+        "search": search,
+        "spectral": _spectral(folder / "spectral"),
+    }
+
+
+def _spectral(folder: Path) -> dict[str, Any]:
+    phantom = spectral.phantom()
+    spectral_runs.compare(phantom.bins, phantom.mask, methods="potts,kmeans,bgmm", reductions="pca", energies="me")
+    return spectral.segment(phantom.bins, folder, truth=phantom.mask, edges=phantom.edges)

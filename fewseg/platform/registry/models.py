@@ -1,0 +1,98 @@
+"""What MODEL may name: a folder, a run, or a version in the MLflow registry. A folder needs no MLflow."""
+
+import re
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from fewseg.errors import FewsegError
+from fewseg.platform import results, s3
+from fewseg.platform.tracking import store
+
+if TYPE_CHECKING:
+    from fewseg.trainers.inference.model import Model
+
+FORMS = "a model's folder, a run id, runs:/RUN_ID/model, models:/NAME/VERSION or models:/NAME@ALIAS"
+
+
+def load_model(model: str | Path) -> "Model":
+    """The model that `model` names. Only its weights and JSON are read; no code that came with it runs."""
+    folder = model_folder(model)
+    from fewseg.trainers.inference.model import Model
+
+    return Model.load(folder)
+
+
+def model_folder(model: str | Path) -> Path:
+    """The model's folder on this machine, fetched from the store once if need be."""
+    if is_tracked(model):
+        return results.model_folder(run_id_of(str(model)))
+    folder = s3.local(model).expanduser()
+    if not folder.is_dir():
+        raise FewsegError(f"There is no model at {model}. Give {FORMS}.")
+    # A run's folder and a downloaded MLflow model hold ours further down.
+    inner = PurePosixPath(results.MODEL_ARTIFACT).relative_to("model")
+    return next((path for path in (folder, folder / "model", folder / inner) if (path / "model.json").exists()), folder)
+
+
+def is_tracked(model: str | Path) -> bool:
+    """Whether `model` names something in the tracking store, rather than a folder."""
+    text = str(model)
+    return text.startswith(("runs:", "models:")) or bool(store.RUN_ID.fullmatch(text) and not Path(text).exists())
+
+
+def run_id_of(name: str) -> str:
+    """The run behind a run id, a run's folder, or a runs:/ or models:/ URI."""
+    name = str(name).strip()
+    if name.startswith("models:"):
+        return _registered_run(name)
+    parts = [part for part in re.split(r"[/\\]", name.removeprefix("runs:")) if part not in ("", "model")]
+    run_id = parts[-1] if parts else name
+    store.run_folder(run_id)  # refuses what is not an id
+    return run_id
+
+
+def register(run: str, name: str, *, alias: str | None = None) -> dict[str, Any]:
+    """Make a finished run's model the next version of `name` in the registry, and point `alias` at it."""
+    run_id = run_id_of(run)
+    if not re.fullmatch(r"\w[\w .-]*", name):
+        raise FewsegError(f"{name!r} cannot name a model. Use letters, digits, spaces, '_', '.' and '-'.")
+    if alias is not None and (not re.fullmatch(r"[\w-]+", alias) or re.fullmatch(r"(?i)latest|v\d+", alias)):
+        raise FewsegError(f"{alias!r} cannot be an alias. Use letters, digits, '_' and '-', but not 'latest' or 'v1'.")
+    record = results.get_run(run_id)
+    if (record["kind"], record["status"]) != ("train", "FINISHED"):
+        raise FewsegError(f"Run {run_id} is not a finished training, so it has no model to register.")
+    from mlflow.exceptions import MlflowException
+
+    with store.asking(f"run {run_id}") as client:
+        try:
+            client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"{client.get_run(run_id).info.artifact_uri}/model"
+        version = int(client.create_model_version(name, source, run_id).version)
+        if alias:
+            client.set_registered_model_alias(name, alias, str(version))
+    uri = f"models:/{name}@{alias}" if alias else f"models:/{name}/{version}"
+    return {"name": name, "version": version, "alias": alias, "run_id": run_id, "model": uri}
+
+
+def _registered_run(uri: str) -> str:
+    match = re.fullmatch(r"models:/+([^/@]+)(?:@([\w-]+)|/(\d+|latest))/?", uri)
+    if not match:
+        raise FewsegError(
+            f"{uri} names no version. Write models:/NAME/VERSION, models:/NAME/latest or models:/NAME@ALIAS."
+        )
+    name, alias, number = match.groups()
+    version: Any
+    with store.asking(f"model {uri}") as client:
+        if alias:
+            version = client.get_model_version_by_alias(name, alias)
+        elif number == "latest":
+            versions = client.get_registered_model(name).latest_versions
+            version = max(versions, key=lambda candidate: int(candidate.version), default=None)
+        else:
+            version = client.get_model_version(name, number)
+    if not (version and version.run_id):
+        raise FewsegError(f"{uri} does not come from a fewseg run. Register one with `fewseg register RUN {name}`.")
+    return version.run_id

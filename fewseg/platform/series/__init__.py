@@ -1,1 +1,0 @@
-"""`compare` and `tune`: a series of trainings under one MLflow run, and where each of them runs."""

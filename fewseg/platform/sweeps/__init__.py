@@ -1,0 +1,1 @@
+"""`tune` and `compare`: many trainings under one MLflow run."""

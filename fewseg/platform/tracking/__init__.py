@@ -1,0 +1,10 @@
+"""Writing runs to MLflow, and ranking them. `platform.results` reads them back.
+
+store        where the store is, and a client for it
+tracker      starting, writing and closing a run
+journal      delivery that survives a crash or an outage
+recording    a training's reports, to the user and to its run
+leaderboard  from runs to ranked rows
+reports      rows as CSV, Markdown, LaTeX and a plot
+studies      a search's stored document
+"""

@@ -1,0 +1,43 @@
+"""A search as plain data: the document that its MLflow run keeps. Reading it needs neither Ray nor Optuna."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from fewseg.errors import FewsegError
+from fewseg.platform import results
+from fewseg.platform.tracking import store
+
+DOCUMENT = "study.json"
+FORMAT = 1
+
+
+def get_study(run_id: str) -> dict[str, Any]:
+    """A finished or running search: `run_id`, `status`, `wanted` (trials), `space`, `trials`, `importances`, `best`.
+
+    A trial has `number`, `params`, `state` (RUNNING, COMPLETE, PRUNED, FAIL or INTERRUPTED), `dice` (on validation:
+    its saved model's if COMPLETE, else its latest), `step`, `run_id`, `error`, and `rungs`, its scores where it was
+    judged. `best` is None until a trial is complete, then its `number`, `params`, `dice`, `run_id`, and the `settings`
+    for `train`.
+    """
+    record = results.get_run(run_id)
+    if record["kind"] != "tune":
+        raise FewsegError(f"Run {run_id} is not a search; `fewseg tune` makes those.")
+    ours = record["tags"].get("host") == results.host() and (store.run_folder(run_id) / "journal.jsonl").exists()
+    study: dict[str, Any] = {"format": FORMAT, "wanted": 0, "space": {}, "trials": [], "importances": {}, "best": None}
+    study |= results.document(run_id, DOCUMENT, fresh=not ours) or {}
+    if study.pop("format") > FORMAT:
+        raise FewsegError(f"The search {run_id} was written by a later fewseg. Upgrade fewseg to read it.")
+    for trial in study["trials"]:
+        if trial["state"] == "RUNNING" and record["status"] != "RUNNING":
+            trial["state"] = "INTERRUPTED"
+    return {"run_id": run_id, "status": record["status"], **study}
+
+
+def best_file(best: Mapping[str, Any]) -> bytes:
+    """A study's `best` as a file for `train --config`."""
+    header = f"# Trial {best['number']}, run {best['run_id']}: validation Dice {best['dice']:.4f}\n"
+    settings = json.loads(json.dumps(best["settings"], default=str))
+    return (header + yaml.safe_dump(settings, sort_keys=False)).encode()  # the order of data.classes counts

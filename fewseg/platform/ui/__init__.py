@@ -1,0 +1,8 @@
+"""What `fewseg ui` starts, and the data that its pages draw.
+
+servers         `ui`
+mlflow_ui       the MLflow UI on loopback
+overview        stored runs, arranged for browsing
+uploads         files that a visitor sends
+spectral_views  a spectral result, arranged for a visitor
+"""

@@ -1,0 +1,138 @@
+"""Stored trainings arranged for browsing: by data set, and as curves, per-case scores and differing settings."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.data.dataset import Case, Dataset, DataSettings, open_dataset
+from fewseg.platform import results, s3
+from fewseg.platform.results import Record
+from fewseg.platform.tracking import leaderboard, store
+from fewseg.platform.tracking.leaderboard import Row
+from fewseg.settings import validated
+
+
+class Listing:
+    """The stored runs, newest first, for a server that is asked every few seconds.
+
+    From the embedded store it reads again only the runs that are running, or whose state or name has changed.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._states: dict[str, tuple] = {}
+        self._records: dict[str, Record] = {}
+
+    def current(self) -> list[Record]:
+        if not (store.is_embedded() and store.database().exists()):
+            return results.list_runs()
+        with self._lock:
+            with store.reading() as database:
+                query = "SELECT run_uuid, status, end_time, name FROM runs WHERE lifecycle_stage = 'active'"
+                states = {state[0]: state for state in database.execute(query)}
+            changed = [key for key, state in states.items() if state[1] == "RUNNING" or state != self._states.get(key)]
+            if len(changed) > 20 + len(states) / 20:
+                self._records = {record["id"]: record for record in results.list_runs()}
+            else:
+                for key in changed:
+                    with suppress(FewsegError):  # deleted just now, or written by a later fewseg
+                        self._records[key] = results.get_run(key)
+            self._states = states
+            ours = [record for key, record in self._records.items() if key in states and record["kind"]]
+            return sorted(ours, key=lambda record: -record["started"])
+
+
+def cohorts(records: Sequence[Record]) -> dict[str, list[Record]]:
+    """The runs of each data set and split, in the order of `records`."""
+    found = defaultdict(list)
+    for record in records:
+        if record["cohort"]:
+            found[record["cohort"]].append(record)
+    return found
+
+
+def cohort_names(groups: Mapping[str, Sequence[Record]]) -> dict[str, str]:
+    """Each cohort under its folder's name, with its hash where folders share a name or a split was changed."""
+    counts = Counter(runs[0]["data"] for runs in groups.values())
+    names = {cohort: runs[0]["data"] for cohort, runs in groups.items()}
+    return {cohort: name if counts[name] == 1 else f"{name} (split {cohort[:6]})" for cohort, name in names.items()}
+
+
+def ranking(records: Sequence[Record]) -> list[Row]:
+    """The leaderboard without what needs the runs' files (classes and intervals), and so quick for any number."""
+    return leaderboard.rows(records, lambda run_id: None)
+
+
+def in_full(rows: Sequence[Row], records: Sequence[Record]) -> tuple[list[Row], list[str]]:
+    """Some rows of a `ranking` with their classes and intervals, and why any run's file of scores could not be read."""
+    faults = []
+
+    def scores(run_id: str) -> dict[str, Any] | None:
+        try:
+            return results.scores(run_id)
+        except FewsegError as error:
+            faults.append(str(error))
+            return None
+
+    variants = {run_id: row["variant"] for row in rows for run_id in row["runs"]}
+    needed = variants.keys() | {run_id for row in rows for run_id in row["baseline"] or ()}
+    table = leaderboard.rows([record for record in records if record["id"] in needed], scores, variants)
+    by_run = {row["runs"][0]: row for row in table}
+    return [by_run[row["runs"][0]] for row in rows], faults
+
+
+def curve(run_id: str, metric: str) -> list[dict[str, float]]:
+    """The `step`, `seconds` and `value` of each time that `metric` was logged."""
+    logged = results.history(run_id, [metric, "seconds"])
+    seconds = dict(logged["seconds"])
+    return [{"step": s, "seconds": seconds[s], "value": value} for s, value in logged[metric] if s in seconds]
+
+
+def progress(record: Record) -> tuple[int, float | None]:
+    """The step that a run has reached, and the seconds that the rest will take at its pace so far."""
+    logged = results.history(record["id"], ["seconds"])["seconds"]
+    if not logged:
+        return 0, None
+    step, seconds = logged[-1]
+    return step, record["steps"] and seconds * (record["steps"] - step) / max(step, 1)
+
+
+def case_dice(run_id: str, split: str) -> dict[str, float]:
+    """Each scored case's mean Dice, worst first."""
+    cases = ((results.scores(run_id) or {}).get(split) or {}).get("cases", [])
+    scored = [(case["case"], case["mean"]["dice"]) for case in cases if case["mean"]["dice"] is not None]
+    return dict(sorted(scored, key=lambda pair: pair[1]))
+
+
+def row_case_dice(row: Row) -> dict[str, float]:
+    """The same for a row of the leaderboard, averaged over its seeds."""
+    seeds = [case_dice(run_id, row["split"]) for run_id in row["runs"]]
+    return {case: sum(seed[case] for seed in seeds) / len(seeds) for case in seeds[0] if all(case in s for s in seeds)}
+
+
+def differing_settings(records: Sequence[Record]) -> dict[str, list[Any]]:
+    """Each setting on which the runs disagree, with every run's value; None where a run has no such setting."""
+    keys = sorted({key for record in records for key in record["settings"]} - {"seed", "source"})
+    columns = {key: [record["settings"].get(key) for record in records] for key in keys}
+    return {key: values for key, values in columns.items() if any(value != values[0] for value in values)}
+
+
+def dataset_of(record: Record) -> Dataset:
+    """The data that a run was trained on, as it is now."""
+    settings = validated(DataSettings, (results.document(record["id"], "spec.json") or {}).get("data", {}))
+    try:
+        return open_dataset(s3.local(record["source"]), settings)
+    except (FewsegError, OSError) as error:
+        raise FewsegError(
+            f"The scans of this run are read from where it was trained on them, {record['source']}. {error}"
+        ) from None
+
+
+def case_named(dataset: Dataset, name: str) -> Case:
+    for case in (*dataset.test, *dataset.validation, *dataset.labelled, *dataset.unlabelled):
+        if case.name == name:
+            return case
+    raise FewsegError(f"{name} is no longer in {dataset.path}, or cannot be read. `fewseg check` lists what is wrong.")

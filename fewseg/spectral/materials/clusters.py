@@ -1,0 +1,78 @@
+"""The table of clusters: size, confidence, spectrum and material."""
+
+from typing import Any
+
+import numpy as np
+
+from fewseg.spectral import grid
+from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.potts import thickness
+from fewseg.spectral.potts.noise import drift_terms, transformed
+from fewseg.spectral.sampling import Sample
+from fewseg.spectral.settings import SpectralSettings
+
+
+def describe(
+    bins: Bins, labels: np.ndarray, confidence: np.ndarray, sample: Sample, settings: SpectralSettings
+) -> list[dict[str, Any]]:
+    """A row for each cluster that has pixels. Spectra are means over every bin, whatever was clustered."""
+    image = Image(bins, settings.model_copy(update={"energy": "me", "smooth": 0}))
+    count = int(labels.max()) + 1
+    sizes, trust, measured = np.zeros((3, count))
+    totals = np.zeros((len(bins.values), count))
+    for window in grid.blocks(labels.shape):
+        values, classified = image[window].reshape(len(totals), -1), labels[window].ravel().astype(np.intp) + 1
+        sizes += np.bincount(classified, minlength=count + 1)[1:]
+        trust += np.bincount(classified, confidence[window].ravel(), count + 1)[1:]
+        classified[np.isnan(values[0])] = 0
+        measured += np.bincount(classified, minlength=count + 1)[1:]
+        totals += [np.bincount(classified, row, count + 1)[1:] for row in values]
+    present = np.flatnonzero(sizes)
+    spectra = (totals / np.maximum(measured, 1)).T[present]
+    rows = [
+        {
+            "cluster": int(cluster),
+            "pixels": int(sizes[cluster]),
+            "share": float(sizes[cluster] / sizes.sum()),
+            "confidence": None if np.isnan(trust[cluster]) else float(trust[cluster] / sizes[cluster]),
+            "spectrum": spectrum.tolist(),
+            "material": None,
+            "matches": [],
+        }
+        for cluster, spectrum in zip(present, spectra, strict=True)
+    ]
+    if settings.edges:
+        projection = thickness.is_projection(settings.geometry, labels.ndim, sizes[present], spectra)
+        _name(rows, image, labels, sample, settings.edges, projection)
+    return rows
+
+
+def _name(
+    rows: list[dict[str, Any]],
+    image: Image,
+    labels: np.ndarray,
+    sample: Sample,
+    edges: tuple[float, ...],
+    projection: bool,
+) -> None:
+    """Match each cluster's inner pixels or, in a projection, their difference from the slab around them."""
+    from fewseg.spectral.materials.matching import MATERIALS, match
+
+    values, tiles = np.stack([image[window] for window in sample.windows], 1), sample.cut(labels)
+    tiles[np.isnan(values[0])] = grid.UNCLASSIFIED
+    inside = grid.interior(tiles, labels.ndim)
+    terms = np.concatenate([np.ones_like(values[:1]), drift_terms(sample.places)])
+    strongest = max(np.linalg.norm(row["spectrum"]) for row in rows)
+    host = None
+    for row in sorted(rows, key=lambda row: -row["pixels"]):
+        own = tiles == row["cluster"]
+        own = own & inside if (own & inside).sum() >= 5 else own
+        pixels = values[:, own] if own.any() else np.array(row["spectrum"])[:, None]
+        spectrum, noise = pixels.mean(1), np.linalg.norm(pixels.std(1)) / np.sqrt(pixels.shape[1])
+        if not projection and np.linalg.norm(spectrum) < 0.1 * strongest:
+            row["material"] = "air"
+            continue
+        row |= match(spectrum, edges, host, float(noise))
+        if projection and not host and own.any():
+            host = row["material"] if row["material"] in MATERIALS else "PMMA"
+            values = values - transformed(np.linalg.lstsq(terms[:, own].T, pixels.T)[0].T, terms)

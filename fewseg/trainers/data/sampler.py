@@ -1,0 +1,104 @@
+"""Batches cut from the resident pools, with no help from the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from fewseg.imaging.planning.plan import Plan
+from fewseg.trainers import workers
+from fewseg.trainers.data.augment import Augment
+from fewseg.trainers.data.pool import Pool
+
+# How far a patch's centre strays from its anchor, in half patches; else structures would always be central.
+_STRAY = 0.7
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Images are (n, channels, *patch) floats; label maps are (n, *patch) class indices, `IGNORE` where unknown."""
+
+    labelled: Tensor
+    labels: Tensor
+    unlabelled: Tensor
+    """With intensity changes, for a student. There is an even number; none before the warm-up starts."""
+    clean: Tensor
+    """The same patches without intensity changes, for a teacher."""
+    drafts: Tensor
+    """Their label maps, if the method has given the pool any."""
+    distort: Callable[[Tensor], Tensor]
+    """Draws new intensity changes for a further view."""
+
+
+class Sampler:
+    def __init__(self, labelled: Pool, unlabelled: Pool | None, augment: Augment, plan: Plan, batch: int) -> None:
+        self.labelled, self.unlabelled, self.augment, self.plan = labelled, unlabelled, augment, plan
+        self.batch = batch // workers.count()
+        self.device = labelled.image.device
+        self._patch = torch.tensor(plan.patch, device=self.device)
+        axes = [torch.arange(side, device=self.device) - (side - 1) / 2 for side in plan.patch]
+        self._offsets = torch.stack(torch.meshgrid(*axes, indexing="ij")).flatten(1)
+
+    def advance(self, step: int) -> None:
+        for pool in (self.labelled, self.unlabelled):
+            if pool:
+                pool.advance(step)
+
+    def draw(self, with_unlabelled: bool) -> Batch:
+        images, labels = self.patches(self.labelled, self.batch)
+        images = self.augment.distort(images)
+        if not (with_unlabelled and self.unlabelled):
+            return Batch(images, labels, images[:0], images[:0], labels[:0], self.augment.distort)
+        clean, drafts = self.patches(self.unlabelled, self.batch + self.batch % 2)
+        return Batch(images, labels, self.augment.distort(clean), clean, drafts, self.augment.distort)
+
+    def patches(self, pool: Pool, count: int) -> tuple[Tensor, Tensor]:
+        """`count` warped patches of `pool` and their label maps."""
+        dims = self.plan.dims
+        draws = workers.uniform(count, 3 + dims, device=self.device)
+        ends = pool.chances.cumsum(0)
+        slots = torch.searchsorted(ends, (1 - draws[:, 0]) * ends[-1])
+        row, column = (draws[:, 1] < self.plan.foreground).long(), (draws[:, 2] * pool.anchors.shape[2]).long()
+        anchors, shapes, starts = pool.anchors[slots, row, column], pool.shapes[slots], pool.offsets[slots]
+        if dims == 2:
+            starts = starts + anchors[:, 0] * shapes[:, 1] * shapes[:, 2]
+        sides = shapes[:, -dims:]
+
+        matrices, shifts = self.augment.warps(count)
+        middle, slack = (sides - 1) / 2, (sides - self._patch).clamp(min=0) / 2
+        centres = anchors[:, -dims:] + (2 * draws[:, 3:] - 1) * _STRAY * self._patch / 2
+        centres = centres.clamp(middle - slack, middle + slack) + shifts * self._patch / 2
+        images, labels = read_points(pool, starts, sides, matrices @ self._offsets + centres[..., None])
+        return images.view(count, *self.plan.patch, -1).movedim(-1, 1), labels.view(count, *self.plan.patch)
+
+
+def read_points(pool: Pool, starts: Tensor, sides: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Linear image values (n, p, channels) and nearest labels (n, p) at `points` (n, d, p); zero outside.
+
+    `grid_sample` would need all cases padded to one shape, and their intensities in single precision.
+    """
+    last = sides[..., None] - 1
+    inside = ((points >= -0.5) & (points <= last + 0.5)).all(1)
+    points = points.clamp(min=0).minimum(last)
+    low = points.long()
+    fractions = points - low
+    strides = (sides.flip(1).cumprod(1).flip(1) // sides)[..., None]
+    corner = starts[:, None] + (low * strides).sum(1)
+    moves = (low < last) * strides
+
+    nearest = corner + (moves * (fractions >= 0.5)).sum(1)
+    labels = pool.labels.index_select(0, nearest.flatten()).view_as(nearest) * inside
+    values = []
+    for upper in product((False, True), repeat=points.shape[1]):
+        index = sum((move for move, taken in zip(moves.unbind(1), upper, strict=True) if taken), corner)
+        values.append(_rows(pool.image, index).float())
+    for fraction in reversed(fractions.unbind(1)):
+        values = [a.lerp(b, fraction[..., None]) for a, b in zip(values[::2], values[1::2], strict=True)]
+    return values[0] * inside[..., None], labels
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    # Squeezed, because selecting from a vector is several times faster than from a one-column matrix.
+    return table.squeeze(1).index_select(0, index.flatten()).view(*index.shape, -1)

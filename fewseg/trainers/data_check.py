@@ -1,0 +1,89 @@
+"""What a data set holds, how it would be split and planned, and what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.data.dataset import DataSettings, open_dataset
+from fewseg.imaging.geometry import canonical_sizes
+from fewseg.imaging.naming import some
+from fewseg.imaging.planning.plan import PlanSettings
+from fewseg.imaging.planning.planner import make_plan
+from fewseg.imaging.render.contact_sheet import Sheet
+from fewseg.settings import Settings, merged, validated
+from fewseg.trainers.presets import preset_of, source_of, stated
+
+
+class _Checked(Settings):
+    """The settings of a job that bear on its data."""
+
+    data: DataSettings = DataSettings()
+    plan: PlanSettings = PlanSettings()
+
+
+def _settings(data: Path | str, given: dict[str, Any]) -> _Checked:
+    if given.keys() - {"preset", *_Checked.model_fields}:  # To refuse a mistake in the others takes loading torch.
+        from fewseg.trainers.spec import resolve_spec
+
+        spec = resolve_spec(data, settings=given)
+        return _Checked(data=spec.data, plan=spec.plan)
+    whole = merged(preset_of(given).settings, {key: value for key, value in given.items() if value is not None})
+    return validated(_Checked, {key: whole[key] for key in _Checked.model_fields if key in whole})
+
+
+def _spread(triples: Sequence[Sequence[float]]) -> dict[str, list[float]] | None:
+    if not triples:
+        return None
+    rows = np.percentile(triples, [0, 50, 100], axis=0, method="lower").round(4).tolist()
+    return dict(zip(("min", "median", "max"), rows, strict=True))
+
+
+def check(
+    data: Path | str,
+    *,
+    labelled: int | None = None,
+    preset: str | None = None,
+    config: Path | str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: Path | str | None = None,
+) -> dict[str, Any]:
+    """Report on a local data set as `train` would see it. Its faults are listed under "problems", not raised."""
+    spec = _settings(data, stated(config, settings, labelled=labelled, preset=preset))
+    dataset = open_dataset(source_of(data), spec.data)
+    classes, problems, plan, sheet = dataset.classes, list(dataset.problems), None, Sheet(dataset)
+    if dataset.labelled and len(classes) > 1 and all(case.label_digest for case in dataset.labelled):
+        try:
+            derived = make_plan(dataset, spec.plan, sheet.read)
+            traits = {"classes of one side": derived.sided, "classes in one piece": derived.one_piece}
+            plan = derived.describe()
+            plan |= {trait: some((classes.names[i] for i in which), 8) or "none" for trait, which in traits.items()}
+        except FewsegError as error:
+            problems.append(str(error))
+    parts = dataset.parts()
+    cases = list({id(case): case for part in parts.values() for case in part}.values())
+    sizes = [canonical_sizes(case.grid) for case in cases]
+    return {
+        "data": str(dataset.path),
+        "layout": dataset.layout,
+        "labelled": dataset.label_files[0],
+        "unlabelled": dataset.label_files[1],
+        "classes": list(classes.values),
+        "class_names": list(classes.names),
+        "channels": cases[0].channels if cases else None,
+        "modalities": dict(Counter(case.modality for case in cases if case.modality)),
+        "sizes": _spread([shape for shape, _ in sizes]),
+        "spacings": _spread([spacing for _, spacing in sizes if spacing]),
+        "intensities": [min(case.low for case in cases), max(case.high for case in cases)] if cases else None,
+        "split": dataset.split(),
+        "patients": {part: len({case.patient for case in members}) for part, members in parts.items()},
+        "basis": dataset.basis if dataset.validation else None,
+        "fingerprint": dataset.fingerprint,
+        "plan": plan,
+        "sheet": sheet.save(out),
+        "notes": dataset.notes,
+        "problems": problems,
+    }

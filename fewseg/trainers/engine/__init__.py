@@ -1,0 +1,12 @@
+"""The one training loop, for every method, dimension and number of workers.
+
+assembly    from a spec to the loop's parts
+loop        `Loop`
+step        one optimiser step, and its CUDA graph
+optimiser   Muon, AdamW and SGD
+schedules   EMA decay and warm-up
+norms       BatchNorm across workers
+validation  scores during a run
+checkpoint  saving and resuming
+reporting   `Reporter`, the loop's callback
+"""

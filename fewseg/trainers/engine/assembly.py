@@ -1,0 +1,119 @@
+"""From a job spec and its data to the finished parts that the loop takes."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.data.dataset import Dataset, open_dataset
+from fewseg.imaging.planning.plan import Plan
+from fewseg.imaging.planning.planner import make_plan
+from fewseg.trainers import workers
+from fewseg.trainers.data.augment import Augment
+from fewseg.trainers.data.cache import Prepared, prepare_cases
+from fewseg.trainers.data.pool import Pool, voxel_bytes
+from fewseg.trainers.data.sampler import Sampler
+from fewseg.trainers.engine.norms import adapt_batch_norms
+from fewseg.trainers.engine.step import Step
+from fewseg.trainers.engine.validation import Validator
+from fewseg.trainers.inference.model import Model, frame_of
+from fewseg.trainers.methods import Kit, method_class
+from fewseg.trainers.networks import build_network
+from fewseg.trainers.runtime import Runtime
+from fewseg.trainers.spec import JobSpec
+
+# An estimate for GPUs, of a minute to compile and a fifth of a step saved. On a CPU compiling saves nothing.
+_VOXELS_THAT_REPAY_COMPILING = 4e10
+_VALIDATION_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class JobData:
+    dataset: Dataset
+    plan: Plan
+    labelled: list[Prepared]
+    unlabelled: list[Prepared]
+    validation: list[Prepared]
+
+
+def inspect_job(spec: JobSpec, data: Path | None = None) -> JobData:
+    """Check the data, plan, and fill the cache. `data` is a local copy of `spec.source`."""
+    dataset = open_dataset(data or Path(spec.source), spec.data)
+    dataset.require_sound()
+    plan = make_plan(dataset, spec.plan)
+    unlabelled = dataset.unlabelled if method_class(spec.method.name).uses_unlabelled else ()
+    groups = dataset.labelled, unlabelled, dataset.validation
+    prepared = iter(prepare_cases([case for group in groups for case in group], dataset.classes, plan))
+    return JobData(dataset, plan, *([next(prepared) for _ in group] for group in groups))
+
+
+def _budget(spec: JobSpec, runtime: Runtime) -> float:
+    return spec.memory_gb * 1e9 if spec.memory_gb else runtime.data_budget()
+
+
+def build_validator(spec: JobSpec, data: JobData, runtime: Runtime) -> Validator:
+    budget = int(_VALIDATION_SHARE * _budget(spec, runtime))
+    return Validator(data.validation, data.plan, len(data.dataset.classes), runtime, budget)
+
+
+def _build_sampler(spec: JobSpec, data: JobData, runtime: Runtime) -> Sampler:
+    plan, batch = data.plan, spec.total_batch(data.plan.dims, workers.count())
+    budget = (1 - _VALIDATION_SHARE) * _budget(spec, runtime)
+    labelled, unlabelled = (
+        voxel_bytes(plan) * sum(math.prod(case.shape) for case in cases) for cases in (data.labelled, data.unlabelled)
+    )
+    # Each pool may have half, and whatever the other does not need.
+    first = min(labelled, max(budget / 2, budget - unlabelled))
+    return Sampler(
+        Pool(data.labelled, plan, batch, int(first), spec.seed, runtime.device),
+        Pool(data.unlabelled, plan, batch, int(budget - first), spec.seed, runtime.device) if unlabelled else None,
+        Augment(spec.augment, plan, runtime.device),
+        plan,
+        batch,
+    )
+
+
+def _inherit(network: nn.Module, earlier: Model, same_classes: bool) -> None:
+    """Copy the earlier weights; the last layer only if it stands for the same classes."""
+    own, theirs = network.state_dict(), earlier.network.state_dict()
+    last = next(reversed(theirs)).rpartition(".")[0] + "."
+    usable = {key: value for key, value in theirs.items() if same_classes or not key.startswith(last)}
+    fitting = {key: value for key, value in usable.items() if key in own and own[key].shape == value.shape}
+    if len(fitting) < 0.6 * len(own):
+        raise FewsegError(
+            f"network.start_from: only {len(fitting)} of {len(own)} weight tensors fit. That model is "
+            f"{earlier.plan.dims}D with {earlier.settings!r}; use the same preset and network settings."
+        )
+    network.load_state_dict(fitting, strict=False)
+
+
+def build_step(spec: JobSpec, data: JobData, runtime: Runtime) -> Step:
+    frame = frame_of(data.plan, data.dataset.classes)
+
+    def network(**changes: Any) -> nn.Module:
+        return build_network(spec.network.model_copy(update=changes), frame)
+
+    torch.default_generator.manual_seed(spec.seed)
+    kit = Kit(frame, network, torch.zeros((), device=runtime.device))
+    method = method_class(spec.method.name)(spec.method, kit)
+    if spec.network.start_from:
+        earlier = Model.load(spec.network.start_from)
+        for part in (method.student, method.teacher):
+            _inherit(part, earlier, earlier.classes.values == data.dataset.classes.values)
+    adapt_batch_norms(runtime.place(method), runtime.device)
+    sampler = _build_sampler(spec, data, runtime)
+    if compiles(spec, data.plan, runtime):
+        torch._dynamo.config.suppress_errors = True  # Without a compiler, run as if not asked.
+        method.student.compile(dynamic=False)
+    return Step(method, sampler, spec, runtime)
+
+
+def compiles(spec: JobSpec, plan: Plan, runtime: Runtime) -> bool:
+    if spec.compile is not None:
+        return spec.compile
+    voxels = 2 * spec.steps * spec.total_batch(plan.dims, 1) * math.prod(plan.patch)
+    return runtime.device.type == "cuda" and workers.count() == 1 and voxels > _VOXELS_THAT_REPAY_COMPILING

@@ -1,0 +1,75 @@
+"""Checkpoints: one safetensors file with all that the next step depends on.
+
+Schedules, random numbers and the resident window are functions of the seed and the step, so those two stand for them.
+"""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fewseg.errors import FewsegError
+from fewseg.files import atomic
+from fewseg.trainers.engine.step import Step
+from fewseg.trainers.tensor_files import read_tensors, write_tensors
+
+FORMAT = 1
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0
+    warmup_start: int | None = None
+    """The step at which the unlabelled terms began."""
+    last_dice: float = 0
+    best_dice: float = -1
+    best_step: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+
+def save_checkpoint(path: Path, step: Step, progress: Progress, fingerprint: str) -> None:
+    pool = step.sampler.unlabelled
+    groups = {
+        "method": step.method.state_dict(),
+        "best": progress.best_weights,
+        "optimiser": step.optimiser.state(),
+        "drafts": {
+            str(case): torch.frombuffer(bytearray(labels), dtype=torch.uint8)
+            for case, labels in (pool.drafts if pool else {}).items()
+        },
+    }
+    tensors = {f"{group}/{key}": value for group, members in groups.items() for key, value in members.items()}
+    numbers = {key: value for key, value in vars(progress).items() if key != "best_weights"}
+    record = {"format": FORMAT, "fingerprint": fingerprint, "steps": step.spec.steps, "progress": numbers}
+    with atomic(path) as draft:
+        write_tensors(draft, tensors, json.dumps(record))
+
+
+def load_checkpoint(path: Path, step: Step, fingerprint: str) -> Progress:
+    groups: dict[str, dict[str, Tensor]] = {"method": {}, "best": {}, "optimiser": {}, "drafts": {}}
+    try:
+        tensors, note = read_tensors(path)
+        record = json.loads(note)
+        if record["format"] > FORMAT:
+            raise FewsegError(f"{path} was saved by a later fewseg. Upgrade fewseg to resume it.")
+        for name, tensor in tensors.items():
+            group, key = name.split("/", 1)
+            groups[group][key] = tensor
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise FewsegError(f"The checkpoint {path} is damaged ({error}). Start a new run with `fewseg train`.") from None
+    if record["fingerprint"] != fingerprint:
+        raise FewsegError("The scans, labels or split have changed since this run began. Restore them, or train anew.")
+    if record["steps"] != step.spec.steps:
+        raise FewsegError(f"This run began with steps={record['steps']}; another length would make its schedules jump.")
+
+    step.method.load_state_dict(groups["method"])
+    for name, tensor in step.optimiser.state().items():
+        tensor.copy_(groups["optimiser"][name])
+    if step.sampler.unlabelled:
+        step.sampler.unlabelled.use_drafts(
+            {int(case): part.numpy().tobytes() for case, part in groups["drafts"].items()}
+        )
+    return Progress(**record["progress"], best_weights=groups["best"])

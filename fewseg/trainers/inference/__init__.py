@@ -1,0 +1,9 @@
+"""Trained models, and what they predict.
+
+model           `Model`: weights, plan and classes
+sliding_window  probabilities for a prepared scan
+predict         label maps for files
+scoring         a model's closing scores
+pseudo_labels   labelling the unlabelled scans during training
+suggest         which scans to label next
+"""

@@ -1,0 +1,143 @@
+"""A trained model: weights, plan and class table; on disk, a folder of safetensors and JSON."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fewseg import __version__
+from fewseg.errors import FewsegError
+from fewseg.files import atomic
+from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.geometry import Scan
+from fewseg.imaging.planning.anatomy import keep_largest
+from fewseg.imaging.planning.plan import Plan
+from fewseg.trainers.data.prepare import SLAB_VOXELS, prepare_image
+from fewseg.trainers.data.resample import along, resize, restack, span, weights
+from fewseg.trainers.inference.sliding_window import OVERLAP, Segmenter
+from fewseg.trainers.networks import Frame, NetworkSettings, build_network
+from fewseg.trainers.runtime import Runtime
+from fewseg.trainers.tensor_files import read_tensors, write_tensors
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """All on the scan's own grid."""
+
+    labels: np.ndarray
+    """Class indices (z, y, x); `ClassTable.decode` gives the user's values."""
+    probabilities: np.ndarray | None = None
+    """(classes, z, y, x), in half precision, before cleaning."""
+    uncertainty: np.ndarray | None = None
+    """Entropy of the probabilities, from 0 (sure) to 1 (all classes alike)."""
+
+
+def frame_of(plan: Plan, classes: ClassTable) -> Frame:
+    return Frame(plan.channels, len(classes), plan.patch)
+
+
+@dataclass(frozen=True)
+class Model:
+    network: nn.Module
+    settings: NetworkSettings
+    plan: Plan
+    classes: ClassTable
+    job: dict[str, Any] = field(default_factory=dict)
+    """The resolved settings of the run that trained it."""
+    runtime: Runtime = field(default_factory=Runtime.choose)
+    _segmenters: dict[tuple[bool, float], Segmenter] = field(default_factory=dict, init=False, repr=False)
+
+    def save(self, folder: Path) -> None:
+        parts = {"network": self.settings, "plan": self.plan, "classes": self.classes}
+        record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
+        with atomic(folder) as draft:
+            draft.mkdir()
+            write_tensors(draft / "weights.safetensors", self.network.state_dict())
+            record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
+            (draft / "model.json").write_text(json.dumps(record, indent=2))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Model":
+        folder = Path(folder)
+        if not (folder / "model.json").is_file():
+            raise FewsegError(f"{folder} is not a fewseg model: it has no model.json. Give the folder `train` names.")
+        try:
+            record = json.loads((folder / "model.json").read_bytes())
+            if record["format"] > FORMAT:
+                raise FewsegError(f"{folder} was saved by fewseg {record['fewseg']}. Upgrade fewseg to open it.")
+            settings, plan = NetworkSettings(**record["network"]), Plan(**record["plan"])
+            classes = ClassTable(**record["classes"])
+            network = build_network(settings, frame_of(plan, classes))
+            network.load_state_dict(read_tensors(folder / "weights.safetensors")[0])
+            return cls(network.eval(), settings, plan, classes, record["job"])
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
+
+    def _segmenter(self, tta: bool, overlap: float) -> Segmenter:
+        """Kept, because copying the network to the device takes longer than labelling a small picture."""
+        if (tta, overlap) not in self._segmenters:
+            self._segmenters[tta, overlap] = Segmenter(self.network, self.plan, self.runtime, tta, overlap)
+        return self._segmenters[tta, overlap]
+
+    def segment(
+        self,
+        scan: Scan,
+        *,
+        tta: bool = True,
+        clean: bool = True,
+        probabilities: bool = False,
+        uncertainty: bool = False,
+        overlap: float | None = None,
+    ) -> Segmentation:
+        grid, count = scan.grid, len(self.classes)
+        result = Segmentation(
+            np.zeros(grid.shape, np.uint8),
+            np.zeros((count, *grid.shape), np.float16) if probabilities else None,
+            np.zeros(grid.shape, np.float16) if uncertainty else None,
+        )
+        if result.probabilities is not None:
+            result.probabilities[0] = 1  # Outside a centre crop.
+        image = prepare_image(scan, self.plan)
+        shape = self.plan.extent(grid)[0]
+        labels = np.zeros(shape, np.uint8)
+        segmenter = self._segmenter(tta, OVERLAP if overlap is None else overlap)
+        depth = max(1, 2 * SLAB_VOXELS // (count * math.prod(shape[1:])))
+        rows, columns = (weights(old, new) for old, new in zip(image.shape[2:], shape[1:], strict=True))
+        start = 0
+        for slab in restack(segmenter.probabilities(image), image.shape[1], shape[0], depth):
+            slices = slice(start, start := start + slab.shape[1])
+            _paint(labels[slices], slab, rows, columns)
+            if probabilities or uncertainty:
+                slab = resize(slab, shape[1:])
+            if result.probabilities is not None:
+                self.plan.view(result.probabilities, grid)[:, slices] = slab.half().cpu().numpy()
+            if result.uncertainty is not None:
+                entropy = torch.special.entr(slab).sum(0) / math.log(count)
+                self.plan.view(result.uncertainty, grid)[slices] = entropy.clamp(0, 1).half().cpu().numpy()
+        if clean:
+            keep_largest(labels, self.plan.one_piece)
+        self.plan.view(result.labels, grid)[...] = labels
+        return result
+
+
+def _paint(labels: np.ndarray, slab: Tensor, rows: Tensor, columns: Tensor) -> None:
+    """Write the likeliest classes of `slab`, resampled in plane by `rows` and `columns`, into `labels`.
+
+    Where background wins at every voxel that contributes, it wins in the blend too, so only the rest is resampled.
+    """
+    found = (slab[1:].amax(0) > slab[0]).any(0).cpu()
+    if not found.any():
+        return
+    down, across = span(rows[:, found.any(1)].any(1)), span(columns[:, found.any(0)].any(1))
+    for axis, matrix in ((-2, rows[down]), (-1, columns[across])):
+        sources = span(matrix.any(0))
+        part = slab.narrow(axis, sources.start, sources.stop - sources.start)
+        slab = along(part, matrix[:, sources].to(slab.device), axis)
+    labels[:, down, across] = slab.max(0).indices.byte().cpu().numpy()

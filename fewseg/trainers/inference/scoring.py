@@ -1,0 +1,70 @@
+"""A finished model's scores on the held-out cases, on their own grids, exactly as `predict` would label them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fewseg.console import track
+from fewseg.imaging.data.dataset import Case, Dataset, read_case
+from fewseg.imaging.metrics.scores import score_case, summarise
+from fewseg.imaging.render.pictures import save_sheet
+from fewseg.settings import Settings
+from fewseg.trainers import workers
+from fewseg.trainers.inference.model import Model
+
+
+class ScoringSettings(Settings):
+    validations: int = Field(20, ge=1)
+    """How often the validation cases are scored during the run."""
+    keep: Literal["auto", "best", "last"] = "auto"
+    """Which weights to save. `auto`: the best on validation if it has three patients or more, else the last."""
+    enhanced: bool = True
+    """Whether the closing scores use test-time augmentation and component cleaning."""
+    plain: bool = True
+    """Whether to give the closing scores without those two as well."""
+    test: bool = True
+    """Whether to score the test cases. Turn it off while you are still choosing settings."""
+
+
+def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> dict[bool, dict[str, Any]]:
+    """For each of `modes`, the scores with (True) or without test-time augmentation and cleaning."""
+    scores: dict[bool, list] = {enhanced: [] for enhanced in modes if cases}
+    for case in track(workers.share(cases), "Scoring"):
+        scan, truth = read_case(case, model.classes)
+        assert truth is not None
+        for enhanced, rows in scores.items():
+            labels = model.segment(scan, tta=enhanced, clean=enhanced).labels
+            rows.append((case.name, case.patient, score_case(labels, truth, scan.grid.spacing, len(model.classes))))
+    return {enhanced: summarise(workers.gather(rows), model.classes) for enhanced, rows in scores.items()}
+
+
+def closing_scores(model: Model, dataset: Dataset, settings: ScoringSettings, picture: Path) -> dict[str, Any]:
+    """The keys "validation", "test" and "plain"; also draws the worst, the median and the best validation case."""
+    splits = {"validation": dataset.validation, "test": dataset.test if settings.test else ()}
+    modes = [settings.enhanced, False] if settings.plain else [settings.enhanced]
+    found = {name: score_cases(model, cases, modes) for name, cases in splits.items()}
+    scores: dict[str, Any] = {name: split.get(settings.enhanced) for name, split in found.items()}
+    plain = {name: split.get(False) for name, split in found.items()}
+    if workers.rank() == 0:
+        dice = [row["mean"]["dice"] or 0 for row in scores["validation"]["cases"]]
+        ranked = sorted(range(len(dice)), key=dice.__getitem__)
+        shown = dict.fromkeys([ranked[0], ranked[len(ranked) // 2], ranked[-1]])
+        cases = [dataset.validation[index] for index in shown]
+        draw_cases(picture, {"prediction": model}, cases, "Validation cases, worst to best", settings.enhanced)
+    return scores | {"plain": plain}
+
+
+def draw_cases(path: Path, models: dict[str, Model], cases: Sequence[Case], title: str, enhanced: bool = True) -> None:
+    """A sheet with a row for each case: its truth, then each model's prediction."""
+    first, rows = next(iter(models.values())), []
+    for case in cases:
+        scan, truth = read_case(case, first.classes)
+        assert truth is not None
+        maps = {"truth": truth} | {
+            name: model.segment(scan, tta=enhanced, clean=enhanced).labels for name, model in models.items()
+        }
+        views = {name: first.plan.view(labels, scan.grid) for name, labels in maps.items()}
+        rows.append((case.name, first.plan.view(scan.array[0], scan.grid), views, first.plan.extent(scan.grid)[1]))
+    save_sheet(path, rows, first.classes, title)

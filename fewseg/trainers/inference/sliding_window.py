@@ -1,0 +1,149 @@
+"""Class probabilities for a prepared image: sliding windows, Gaussian blending and flips, in bounded memory."""
+
+import math
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import reduce
+from itertools import pairwise, product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+from fewseg.imaging.planning.plan import Plan
+from fewseg.trainers.losses import probabilities
+from fewseg.trainers.runtime import Runtime, channels_last
+
+OVERLAP = 0.25
+# A scan of up to this many patches' worth passes whole through a network that allows it.
+WHOLE_PATCHES = {2: 6, 3: 2.5}
+_PASS_VOXELS = {"cpu": 2**17, "cuda": 2**22}
+_DEVICE_SUM_VALUES = 2**28
+
+
+def for_inference(network: nn.Module) -> nn.Module:
+    """A copy in evaluation mode, with each BatchNorm folded into the convolution before it."""
+    network = deepcopy(network).eval().requires_grad_(False)
+    for stage in [module for module in network.modules() if type(module) is nn.Sequential]:
+        for index, (layer, norm) in enumerate(pairwise(list(stage))):
+            if isinstance(layer, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.modules.batchnorm._BatchNorm):
+                stage[index], stage[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
+    return network
+
+
+class _OneDnnConv3d(nn.Conv3d):
+    """For a batch of one, torch would choose a kernel that is several times slower than oneDNN's."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        kind = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
+        bias = None if self.bias is None else self.bias.to(kind)
+        geometry: Any = self.padding, self.stride, self.dilation, self.groups
+        return torch.mkldnn_convolution(input.to(kind), self.weight.to(kind), bias, *geometry)
+
+
+def _use_onednn(network: nn.Module) -> None:
+    for layer in network.modules():
+        if type(layer) is nn.Conv3d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+            layer.__class__ = _OneDnnConv3d
+
+
+def flipped_views(plan: Plan) -> list[tuple[int, ...]]:
+    """The axes to flip for each view of test-time augmentation; four views at most."""
+    views: list[tuple[int, ...]] = [()]
+    for axis in plan.flip_axes[-2:]:
+        views += [(*view, axis) for view in views]
+    return views
+
+
+def window_starts(side: int, window: int, overlap: float) -> list[int]:
+    """As few evenly spread windows as cover `side` with at least `overlap` between neighbours."""
+    gaps = math.ceil((side - window) / max(1, int(window * (1 - overlap))))
+    return [round(index * (side - window) / max(1, gaps)) for index in range(gaps + 1)]
+
+
+def _blends(side: int, window: int, overlap: float) -> list[tuple[int, Tensor]]:
+    """Each window's start along one axis, and its Gaussian weights, scaled so that all windows sum to one."""
+    starts = window_starts(side, window, overlap)
+    bell = (-0.5 * ((torch.arange(window) - (window - 1) / 2) / (window / 8)) ** 2).exp()
+    sums = torch.zeros(side)
+    for start in starts:
+        sums[start : start + window] += bell
+    return [(start, bell / sums[start : start + window]) for start in starts]
+
+
+class Segmenter:
+    def __init__(
+        self, network: nn.Module, plan: Plan, runtime: Runtime, tta: bool = True, overlap: float = OVERLAP
+    ) -> None:
+        self.network = runtime.place(for_inference(network))
+        if runtime.has_onednn():
+            _use_onednn(self.network)
+        self.plan, self.runtime, self.overlap = plan, runtime, overlap
+        self.views = flipped_views(plan) if tta else [()]
+
+    def window(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The size that the network is given for a prepared scan of `shape`."""
+        patch, dims = self.plan.patch, self.plan.dims
+        grains = [math.gcd(side, 16) for side in patch]
+        whole = [math.ceil(side / grain) * grain for side, grain in zip(shape[-dims:], grains, strict=True)]
+        whole = [max(sides) for sides in zip(whole, patch, strict=True)]
+        fits = math.prod(whole) <= WHOLE_PATCHES[dims] * math.prod(patch)
+        return tuple(whole) if fits and getattr(self.network, "any_size", False) else patch
+
+    @torch.no_grad()
+    def probabilities(self, image: Tensor) -> Iterator[Tensor]:
+        """Consecutive (classes, z, y, x) slabs for a (channels, z, y, x) image, each as soon as it is final."""
+        window = self.window(tuple(image.shape[1:]))
+        if self.plan.dims == 2:
+            depth = max(1, _PASS_VOXELS[self.runtime.device.type] // math.prod(window))
+            for slab in image.split(depth, dim=1):
+                yield from self._slide(slab, (slab.shape[1], *window))
+        else:
+            yield from self._slide(image, window)
+
+    def _slide(self, image: Tensor, window: tuple[int, ...]) -> Iterator[Tensor]:
+        shape = image.shape[1:]
+        before = [max(0, size - side) // 2 for side, size in zip(shape, window, strict=True)]
+        after = [max(0, size - side) - pad for side, size, pad in zip(shape, window, before, strict=True)]
+        image = functional.pad(image, [pad for pads in zip(before[::-1], after[::-1], strict=True) for pad in pads])
+        kept = (slice(None), *(slice(pad, pad + side) for pad, side in zip(before, shape, strict=True)))
+        if image.shape[1:] == window:
+            yield self._predict(image)[kept]
+            return
+
+        layers, *plane = (_blends(side, size, self.overlap) for side, size in zip(image.shape[1:], window, strict=True))
+        stops = [start for start, _ in layers[1:]] + [image.shape[1]]
+        sums = None
+        for layer, stop in zip(layers, stops, strict=True):
+            for place in product([layer], *plane):
+                z, y, x = (slice(start, start + len(weights)) for start, weights in place)
+                part = self._predict(image[:, z, y, x])
+                if sums is None:
+                    size = (len(part), window[0], *image.shape[2:])
+                    sums = torch.zeros(size, device=part.device if math.prod(size) < _DEVICE_SUM_VALUES else "cpu")
+                blend = reduce(lambda a, b: a[..., None] * b, (weights.to(sums.device) for _, weights in place))
+                sums[:, :, y, x].addcmul_(part.to(sums.device), blend)
+            assert sums is not None
+            done = stop - layer[0]
+            yield sums[:, :done][kept]
+            sums, earlier = torch.zeros_like(sums), sums
+            sums[:, : window[0] - done] = earlier[:, done:]
+
+    def _predict(self, window: Tensor) -> Tensor:
+        """Probabilities for one (channels, z, y, x) window, averaged over the views."""
+        planar = self.plan.dims == 2
+        images = window.to(self.runtime.device).float()
+        images = images.transpose(0, 1) if planar else images[None]
+        together = max(1, 2 * _PASS_VOXELS[self.runtime.device.type] // images[:, 0].numel())
+        parts = []
+        for first in range(0, len(self.views), together):
+            views = self.views[first : first + together]
+            with self.runtime.autocast():
+                logits = self.network(channels_last(torch.cat([images.flip(view) for view in views])))
+            parts += [
+                part.flip(view) for part, view in zip(probabilities(logits).chunk(len(views)), views, strict=True)
+            ]
+        mean = reduce(torch.add, parts) / len(parts) if len(parts) > 1 else parts[0]
+        return mean.transpose(0, 1) if planar else mean[0]
