@@ -9,6 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.measure import Row, Took
+from fewseg.platform.environment import stay_on_the_machine
 
 TOPICS = (
     *("checking", "evaluation", "training", "steps", "window", "prediction", "tools"),
@@ -41,6 +42,7 @@ def _measure(topic: str) -> None:
 def main(topics: list[str]) -> None:
     if unknown := set(topics) - set(TOPICS):
         sys.exit(f"Unknown topic {', '.join(unknown)}. Choose from: {', '.join(TOPICS)}.")
+    stay_on_the_machine()  # the peers use Ray and MLflow too
     for topic in topics or TOPICS:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:  # so that no topic warms another
             process.submit(import_module("benchmarks.__main__")._measure, topic).result()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from fewseg.platform.environment import variables  # importing it keeps the libraries from calling out
+from fewseg.platform.environment import variables
 
 _PORTS = itertools.count(20_000 + os.getpid() % 100 * 100)
 

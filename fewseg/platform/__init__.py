@@ -1,13 +1,16 @@
-"""Ray, MLflow and S3. Importing this package imports none of them, and first tells them not to call out.
+"""Ray, MLflow and S3. Importing any of this changes no setting; each library is told not to call out before its use.
 
-training, recording              `train` and `resume`
-series/                          `compare` and `tune`; read back by leaderboard, reports and studies
-store, tracking, journal         writing runs to MLflow; results reads them
-models, packaging, serving       the registry, and the MLflow model, whose input answering handles
-jobs, on_ray/, s3                clusters and their data
-servers, mlflow_ui               `ui`
+commands/      the functions behind the commands
+sweeps/        `tune` and `compare`, on Ray Tune
+on_ray/        clusters, jobs and Ray Train
+tracking/      writing runs to MLflow, and ranking them
+registry/      models by name, and the MLflow model
+ui/            the servers of `ui`, and what their pages show
+results        reading runs back
+spectral_runs  spectral comparisons as runs
+answering      what the MLflow model does with its input
+s3             data in S3
+environment    the variables that keep the libraries on the machine
+signals        Ctrl-C as a request to save and stop
+faults         a full disk or a store that is down, and how a fault is worded
 """
-
-from fewseg.platform.environment import stay_on_the_machine
-
-stay_on_the_machine()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -36,12 +37,23 @@ DEFAULTS = {
 
 
 def stay_on_the_machine() -> None:
-    os.environ.update(NO_CALLING_OUT)
-    for name, value in DEFAULTS.items():
-        os.environ.setdefault(name, value)
+    """Call this before Ray, MLflow or boto3 is used, and before starting a process that may use them."""
+    wanted = {name: value for name, value in DEFAULTS.items() if name not in os.environ} | NO_CALLING_OUT
     # A process that Ray started may be on a cloud node, whose credentials come from its instance role.
-    if "RAY_RAYLET_PID" not in os.environ and not in_job():
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    if not (in_worker() or in_job() or "AWS_EC2_METADATA_DISABLED" in os.environ):
+        wanted["AWS_EC2_METADATA_DISABLED"] = "true"
+    # Only changes are written: a write is not safe beside another thread's read.
+    os.environ.update({name: value for name, value in wanted.items() if os.environ.get(name) != value})
+    if "mlflow" in sys.modules:  # it made its telemetry client when it was imported
+        from mlflow import telemetry
+
+        if telemetry.get_telemetry_client():
+            telemetry.set_telemetry_client()
+
+
+def in_worker() -> bool:
+    """Whether Ray started this process to run a task or an actor."""
+    return "RAY_RAYLET_PID" in os.environ
 
 
 def in_job() -> bool:
@@ -83,5 +95,5 @@ def cluster_address() -> str | None:
 def jobs_address(address: str | None = None) -> str | None:
     """Where to submit jobs: `address`, or RAY_ADDRESS if it is an HTTP one. None means: run from here."""
     inherited = os.environ.get("RAY_ADDRESS", "")
-    in_ray = in_job() or "RAY_RAYLET_PID" in os.environ
+    in_ray = in_job() or in_worker()
     return address or (inherited if inherited.startswith(("http://", "https://")) and not in_ray else None)

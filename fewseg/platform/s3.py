@@ -14,7 +14,7 @@ from filelock import FileLock
 from fewseg.console import track
 from fewseg.errors import FewsegError
 from fewseg.files import atomic, digest, home
-from fewseg.platform.environment import redacted
+from fewseg.platform.environment import redacted, stay_on_the_machine
 from fewseg.platform.faults import Unreachable
 
 THREADS = 8
@@ -144,6 +144,7 @@ def names(prefix: str) -> list[PurePosixPath]:
 
 @contextmanager
 def _connection(url: str) -> Iterator[Any]:
+    stay_on_the_machine()
     import boto3
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError

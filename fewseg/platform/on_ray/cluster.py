@@ -27,7 +27,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import fewseg
 from fewseg.errors import FewsegError
 from fewseg.platform import s3
-from fewseg.platform.environment import cluster_address, in_job, redacted, variables
+from fewseg.platform.environment import cluster_address, in_job, redacted, stay_on_the_machine, variables
 from fewseg.platform.tracking import store
 from fewseg.settings import read_settings
 
@@ -59,6 +59,7 @@ _QUIET = {
 @contextmanager
 def connected(cpus: int = 1) -> Iterator[None]:
     """Ray, ready for use. If it already is, nothing changes. An embedded cluster offers at least `cpus` CPUs."""
+    stay_on_the_machine()
     if ray.is_initialized():
         yield
         return
@@ -234,6 +235,7 @@ def _embedded(cpus: int) -> Iterator[None]:
 
 
 def _init(**options: Any) -> None:
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # read at import
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)

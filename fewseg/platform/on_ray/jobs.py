@@ -15,7 +15,7 @@ from typing import Any
 import fewseg
 from fewseg.console import say
 from fewseg.errors import FewsegError, unknown
-from fewseg.platform.environment import jobs_address, redacted, variables
+from fewseg.platform.environment import in_worker, jobs_address, redacted, stay_on_the_machine, variables
 from fewseg.platform.tracking import store
 
 REQUEST = "FEWSEG_JOB"
@@ -99,7 +99,7 @@ def accept(**facts: Any) -> None:
 
 def was_submitted() -> bool:
     """Whether this process is the driver of a job that `submit` sent."""
-    return REQUEST in os.environ and "RAY_RAYLET_PID" not in os.environ
+    return REQUEST in os.environ and not in_worker()
 
 
 def note(kind: str, value: Any) -> None:
@@ -197,6 +197,7 @@ def _connection(address: str | None) -> Iterator[Any]:
         raise FewsegError("Name the cluster with --address http://HOST:8265, or in RAY_ADDRESS.")
     if not address.startswith(("http://", "https://")):
         raise FewsegError(f"--address {redacted(address)}: give the address of Ray's dashboard, as http://HOST:8265.")
+    stay_on_the_machine()
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 

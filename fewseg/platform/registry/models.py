@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fewseg.errors import FewsegError
 from fewseg.platform import results, s3
+from fewseg.platform.environment import stay_on_the_machine
 from fewseg.platform.tracking import store
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ FORMS = "a model's folder, a run id, runs:/RUN_ID/model, models:/NAME/VERSION or
 
 def load_model(model: str | Path) -> "Model":
     """The model that `model` names. Only its weights and JSON are read; no code that came with it runs."""
+    stay_on_the_machine()  # the caller may be MLflow, serving the model
     folder = model_folder(model)
     from fewseg.trainers.inference.model import Model
 
@@ -61,9 +63,9 @@ def register(run: str, name: str, *, alias: str | None = None) -> dict[str, Any]
     record = results.get_run(run_id)
     if (record["kind"], record["status"]) != ("train", "FINISHED"):
         raise FewsegError(f"Run {run_id} is not a finished training, so it has no model to register.")
-    from mlflow.exceptions import MlflowException
-
     with store.asking(f"run {run_id}") as client:
+        from mlflow.exceptions import MlflowException
+
         try:
             client.create_registered_model(name)
         except MlflowException as error:

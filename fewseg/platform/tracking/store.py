@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from fewseg.errors import FewsegError
 from fewseg.files import atomic, home
-from fewseg.platform.environment import redacted
+from fewseg.platform.environment import redacted, stay_on_the_machine
 from fewseg.platform.faults import Unreachable, cause, reason
 
 if TYPE_CHECKING:
@@ -79,6 +79,7 @@ def has_database() -> bool:
 
 def client() -> "MlflowClient":
     """A client for the store. The embedded one is created on first use."""
+    stay_on_the_machine()
     from mlflow import MlflowClient
 
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it prints the errors that it then raises
@@ -116,6 +117,7 @@ def experiment_id(store: "MlflowClient") -> str:
 @contextmanager
 def asking(what: str) -> Iterator["MlflowClient"]:
     """A client whose failures become one message about `what`, such as "run 0a1b..."."""
+    stay_on_the_machine()
     from botocore.exceptions import BotoCoreError, ClientError
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError

@@ -16,7 +16,7 @@ from pathlib import Path
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.files import home
-from fewseg.platform.environment import redacted
+from fewseg.platform.environment import redacted, stay_on_the_machine
 from fewseg.platform.signals import stop_requests
 from fewseg.platform.tracking import store
 
@@ -64,6 +64,7 @@ def ui(
     A team's tracking server is its own MLflow UI, so none is started for it; nor with `mlflow_url`, the address at
     which browsers reach one.
     """
+    stay_on_the_machine()
     if store.is_embedded():
         store.has_database()  # a damaged one is best reported from here
     port = _free_port(host, port, DASHBOARD_PORT)

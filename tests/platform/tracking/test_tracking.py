@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 import time
 
 import pytest
@@ -11,15 +9,6 @@ from fewseg import FewsegError
 from fewseg.platform import results
 from fewseg.platform.environment import redacted, variables
 from fewseg.platform.tracking import journal, store, tracker
-
-
-def test_importing_the_package_silences_the_libraries_without_loading_them():
-    code = (
-        "import os, sys; os.environ['MLFLOW_DISABLE_TELEMETRY'] = 'false'; import fewseg.platform.results;"
-        "assert os.environ['MLFLOW_DISABLE_TELEMETRY'] == 'true' and os.environ['RAY_USAGE_STATS_ENABLED'] == '0';"
-        "assert not {'ray', 'mlflow', 'torch', 'boto3', 'numpy'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @given(st.text("ab:@%!$", min_size=1))
