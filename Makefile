@@ -17,6 +17,7 @@ lint: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python docs/write_settings.py
+	$(BIN)/python docs/write_python.py
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks $(ONLY)

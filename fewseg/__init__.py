@@ -1,41 +1,56 @@
 """Medical image segmentation from few labels, or none.
 
-Every command of the command line is a function here, under the same name.
+Every command of the command line is a function here, under the same name; docs/python.md is the reference.
 """
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from fewseg.errors import FewsegError
+from fewseg.errors import FewsegError as FewsegError
+from fewseg.lazy import lazy_names
 
 __version__ = "0.1.0"
 
-# Loaded on first use, so that `import fewseg` pulls in neither torch nor Ray.
-_HOMES = {
-    "check": "platform.commands.checking",
-    "compare": "platform.sweeps.comparison",
-    "demo": "platform.commands.demo",
-    "evaluate": "imaging.metrics.evaluation",
-    "export": "platform.commands.model_tools",
-    "load_model": "platform.registry.models",
-    "predict": "platform.commands.prediction",
-    "push": "platform.s3",
-    "register": "platform.registry.models",
-    "register_method": "trainers.methods",
-    "resume": "platform.commands.training",
-    "suggest": "platform.commands.model_tools",
-    "train": "platform.commands.training",
-    "tune": "platform.sweeps.tuning",
-    "ui": "platform.ui.servers",
-}
-_MODULES = {"jobs": "platform.on_ray.jobs", "spectral": "spectral"}
-
-__all__ = ["FewsegError", *_HOMES, *_MODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"fewseg.{_HOMES[name]}"), name)
-    if name in _MODULES:
-        return import_module(f"fewseg.{_MODULES[name]}")
-    raise AttributeError(f"module 'fewseg' has no attribute {name!r}")
+# Type checkers read the imports. At run time each name is loaded on first use, so that `import fewseg` pulls in
+# neither torch nor Ray.
+if TYPE_CHECKING:
+    from fewseg import spectral as spectral
+    from fewseg.imaging.metrics.evaluation import evaluate as evaluate
+    from fewseg.platform.commands.checking import check as check
+    from fewseg.platform.commands.demo import demo as demo
+    from fewseg.platform.commands.exporting import export as export
+    from fewseg.platform.commands.prediction import predict as predict
+    from fewseg.platform.commands.suggestion import suggest as suggest
+    from fewseg.platform.commands.training import resume as resume
+    from fewseg.platform.commands.training import train as train
+    from fewseg.platform.on_ray import jobs as jobs
+    from fewseg.platform.registry.models import load_model as load_model
+    from fewseg.platform.registry.models import register as register
+    from fewseg.platform.s3 import push as push
+    from fewseg.platform.sweeps.comparison import compare as compare
+    from fewseg.platform.sweeps.tuning import tune as tune
+    from fewseg.platform.ui.servers import ui as ui
+    from fewseg.trainers.inference.model import Model as Model
+    from fewseg.trainers.methods import register_method as register_method
+else:
+    _HOMES = {
+        "Model": "trainers.inference.model:Model",
+        "check": "platform.commands.checking:check",
+        "compare": "platform.sweeps.comparison:compare",
+        "demo": "platform.commands.demo:demo",
+        "evaluate": "imaging.metrics.evaluation:evaluate",
+        "export": "platform.commands.exporting:export",
+        "jobs": "platform.on_ray.jobs",
+        "load_model": "platform.registry.models:load_model",
+        "predict": "platform.commands.prediction:predict",
+        "push": "platform.s3:push",
+        "register": "platform.registry.models:register",
+        "register_method": "trainers.methods:register_method",
+        "resume": "platform.commands.training:resume",
+        "spectral": "spectral",
+        "suggest": "platform.commands.suggestion:suggest",
+        "train": "platform.commands.training:train",
+        "tune": "platform.sweeps.tuning:tune",
+        "ui": "platform.ui.servers:ui",
+    }
+    __all__ = ["FewsegError", *_HOMES]
+    __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -1,4 +1,4 @@
-"""Where state lives, and writing files so that neither a crash nor a spreadsheet does harm."""
+"""Paths, where state lives, and writing files so that neither a crash nor a spreadsheet does harm."""
 
 import csv
 import errno
@@ -16,6 +16,22 @@ from types import SimpleNamespace
 from typing import Any
 
 from fewseg import __version__
+from fewseg.errors import FewsegError
+
+
+def require_paths(mend: str = "Save it to disk, and give its path.", /, **arguments: object) -> None:
+    """Refuse any of the named `arguments` that is neither a path nor None, such as an array or an image."""
+    for name, value in arguments.items():
+        if not isinstance(value, str | os.PathLike | None):
+            raise FewsegError(f"`{name}` takes a path, not an array, an image or another object in memory. {mend}")
+
+
+def local_output(out: str | Path) -> Path:
+    """`out`, for a command that cannot write to a URL."""
+    require_paths("Name a place on this machine.", out=out)
+    if "://" in str(out):
+        raise FewsegError(f"--out {out}: give a path on this machine.")
+    return Path(out).expanduser()
 
 
 def home() -> Path:

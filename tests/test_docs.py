@@ -3,13 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from docs import write_settings
+from docs import write_python, write_settings
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_settings_reference_is_current():
-    assert write_settings.PAGE.read_text() == write_settings.page(), "run `make docs`"
+@pytest.mark.parametrize("writer", [write_settings, write_python], ids=lambda writer: writer.PAGE.name)
+def test_the_reference_is_current(writer):
+    assert writer.PAGE.read_text() == writer.page(), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

@@ -15,9 +15,9 @@ def export(
     """Write a model in a form that runs without fewseg."""
     from shlex import quote
 
-    from fewseg.platform.commands import model_tools
+    from fewseg.platform.commands import exporting
 
-    result = model_tools.export(model, format, out)
+    result = exporting.export(model, format, out)
     script, path = quote(result["script"]), quote(result["out"])
     uses = {
         "onnx": f"python {script} {path} SCAN.nii.gz LABELS.nii.gz",

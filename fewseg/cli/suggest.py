@@ -19,9 +19,9 @@ def suggest(
     as_json: Json = False,
 ) -> None:
     """Name the unlabelled scans most worth labelling next, and write drafts of their labels to correct."""
-    from fewseg.platform.commands import model_tools
+    from fewseg.platform.commands import suggestion
 
-    result = model_tools.suggest(model, data, count, out=out, labelled=labelled)
+    result = suggestion.suggest(model, data, count, out=out, labelled=labelled)
     rows = [(row["name"], f"{row['uncertainty']:.3f}", f"{row['novelty']:.2f}") for row in result["cases"]]
     title = f"The first {len(rows)} of {result['candidates']} unlabelled scans"
     advice = f"Model-labelled drafts are in {result['out']}. Correct each before you add it to your labels."

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fewseg.errors import FewsegError, unknown
+from fewseg.files import require_paths
 from fewseg.settings import merged, read_settings
 
 
@@ -76,6 +77,7 @@ def method_of(given: Mapping[str, Any]) -> str:
 
 def source_of(data: str | Path) -> str:
     """`data` as a job records it, whatever the working folder."""
+    require_paths("Save the scans in a folder, under images/ and labels/, and give that folder.", data=data)
     return str(data) if "://" in str(data) else str(Path(data).expanduser().resolve())
 
 

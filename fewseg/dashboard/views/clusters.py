@@ -160,11 +160,11 @@ def _seeds(source: SpectralInput, regions: list, index: int) -> None:
 
 
 def _comparison(source: SpectralInput, settings: SpectralSettings, identity: str) -> None:
-    if source.truth is None:
+    if (truth := source.truth) is None:
         parts.note("Methods are compared against a mask. Upload one on the left, under “Air scan, mask, layout”.")
     else:
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            choices = {
+            choices: dict[str, Any] = {
                 "methods": st.multiselect("Methods", METHODS, placeholder="All"),
                 "reductions": st.multiselect("Reductions", REDUCTIONS, ["pca", "none"], placeholder="All"),
                 "energies": st.multiselect("Energies", ENERGIES, ["me"], placeholder="All"),
@@ -174,7 +174,7 @@ def _comparison(source: SpectralInput, settings: SpectralSettings, identity: str
         key = identity, shared, choices
         if wanted or st.session_state.get("comparison", [None])[0] == key:
             found = parts.kept(
-                "comparison", key, lambda: spectral.compare(source.bins, source.truth, **choices, **shared), "Comparing"
+                "comparison", key, lambda: spectral.compare(source.bins, truth, **choices, **shared), "Comparing"
             )
             _ranked("Comparison", found["rows"])
             if not settings.clusters:

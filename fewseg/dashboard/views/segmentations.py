@@ -13,7 +13,7 @@ from fewseg.dashboard import parts, style, viewer
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.data.dataset import read_case
 from fewseg.imaging.geometry import Scan
-from fewseg.imaging.metrics.scores import score_case, summarise
+from fewseg.imaging.metrics.scores import Scores, score_case, summarise
 from fewseg.imaging.render import viewing
 from fewseg.imaging.render.meshes import volumes
 from fewseg.platform.registry import models
@@ -56,7 +56,7 @@ class Subject:
                 self._known[run_id, "labels"], self._known[run_id, kind] = result.labels, getattr(result, kind)
         return self._known[run_id, kind]
 
-    def report(self, run_id: str) -> dict[str, Any]:
+    def report(self, run_id: str) -> Scores:
         assert self.truth is not None
         if (run_id, "report") not in self._known:
             score = score_case(self.segmented(run_id), self.truth, self.scan.grid.spacing, len(self.classes))

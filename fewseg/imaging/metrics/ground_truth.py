@@ -22,7 +22,9 @@ _MAPS = ("_probabilities", "_uncertainty")
 
 
 @dataclass(frozen=True)
-class Truth:
+class Reference:
+    """The true label map of one case."""
+
     source: Source
     patient: str
     grid: Grid | None = None
@@ -30,8 +32,8 @@ class Truth:
 
 
 @dataclass(frozen=True)
-class Truths:
-    cases: dict[str, Truth]
+class GroundTruth:
+    cases: dict[str, Reference]
     names: dict[int, str]
     not_labelled: int | None
     segments: dict[str, int] = field(default_factory=dict)
@@ -51,17 +53,17 @@ def label_maps(path: Path) -> dict[str, Source]:
     return sources
 
 
-def _of_dataset(path: Path, listing: Listing, settings: DataSettings) -> Truths:
+def _of_dataset(path: Path, listing: Listing, settings: DataSettings) -> GroundTruth:
     dataset = open_dataset(path, settings)
     parts = {"validation": dataset.validation, "labelled": dataset.labelled, "test": dataset.test}
-    cases = {c.name: Truth(c.label, c.patient, c.grid, part) for part in parts for c in parts[part] if c.label}
+    cases = {c.name: Reference(c.label, c.patient, c.grid, part) for part in parts for c in parts[part] if c.label}
     kept = {case.name for case in dataset.unlabelled} | cases.keys()
     if listing.problems or any(entry.label and entry.name not in kept for entry in listing.cases):
         dataset.require_sound()  # a case was lost to a missing or unreadable file
-    return Truths(cases, listing.names, listing.not_labelled, dataset.classes.segments)
+    return GroundTruth(cases, listing.names, listing.not_labelled, dataset.classes.segments)
 
 
-def find_truths(path: Path, settings: DataSettings, predicted: Mapping[str, Source]) -> Truths:
+def find_ground_truth(path: Path, settings: DataSettings, predicted: Mapping[str, Source]) -> GroundTruth:
     if path.exists() and (listing := find_layout(path)):
         return _of_dataset(path, listing, settings)
     maps, listing = label_maps(path), Listing("")
@@ -73,18 +75,18 @@ def find_truths(path: Path, settings: DataSettings, predicted: Mapping[str, Sour
     gathered = {name: source for name, source in matched.items() if source not in own}  # a folder with a file a class
     kept = {*matched.values(), *spare.values()}
     maps = {name: source for name, source in maps.items() if source in kept} | gathered
-    cases = {name: Truth(source, patient_of(name)) for name, source in maps.items()}
-    return Truths(cases, listing.names, listing.not_labelled)
+    cases = {name: Reference(source, patient_of(name)) for name, source in maps.items()}
+    return GroundTruth(cases, listing.names, listing.not_labelled)
 
 
-def match(predicted: Mapping[str, Source], truths: Mapping[str, Truth], partial: bool) -> dict[str, Source]:
+def match(predicted: Mapping[str, Source], cases: Mapping[str, Reference], partial: bool) -> dict[str, Source]:
     """The prediction for each case. A data set may be scored on its held-out splits alone, each of them whole."""
-    pairs, extra = pair_labels(truths, predicted)
+    pairs, extra = pair_labels(cases, predicted)
     if not pairs:
-        raise FewsegError(f"No prediction ({some(predicted, 3)}) is named like a true label map ({some(truths, 3)}).")
-    splits = {truths[name].split for name in pairs}
-    absent = [name for name in truths if name not in pairs]
-    missing = [name for name in absent if splits & {"labelled", truths[name].split}]
+        raise FewsegError(f"No prediction ({some(predicted, 3)}) is named like a true label map ({some(cases, 3)}).")
+    splits = {cases[name].split for name in pairs}
+    absent = [name for name in cases if name not in pairs]
+    missing = [name for name in absent if splits & {"labelled", cases[name].split}]
     if missing and not partial:
         raise FewsegError(
             f"There is no prediction for {counted(len(missing), 'case')}: {some(missing)}. "
@@ -93,5 +95,5 @@ def match(predicted: Mapping[str, Source], truths: Mapping[str, Truth], partial:
     if extra:
         warn(f"Not scored, having no truth: {some(extra)}.")
     if absent:
-        say(f"Scoring {len(pairs)} of {len(truths)} labelled cases; there is no prediction for {some(absent, 3)}.")
+        say(f"Scoring {len(pairs)} of {len(cases)} labelled cases; there is no prediction for {some(absent, 3)}.")
     return dict(sorted(pairs.items(), key=lambda item: natural(item[0])))

@@ -1,9 +1,9 @@
 """Overlap and surface distance per class and case; docs/metrics.md defines them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal, TypedDict, cast
 
 import numpy as np
 
@@ -11,15 +11,68 @@ from fewseg.imaging.classes import IGNORE, ClassTable, runs
 from fewseg.imaging.metrics.distances import distances, padded, surfaces
 
 METRICS = ("dice", "hd95", "asd", "iou", "recall", "accuracy")
-_COUNTS = ("missed", "spurious")
 _SLAB = 1 << 18  # voxels that stay in the processor's cache
+
+Unit = Literal["mm", "voxels"]
+
+
+class Metrics(TypedDict):
+    """Overlaps are in 0..1. A metric that is undefined, as for a class on neither side, is None."""
+
+    dice: float | None
+    hd95: float | None
+    """The 95th percentile of the distances between the two surfaces."""
+    asd: float | None
+    """The mean distance from the predicted surface to the true one."""
+    iou: float | None
+    recall: float | None
+    accuracy: float | None
+
+
+class ClassScores(Metrics):
+    missed: int
+    """Cases that have the class, where none of it was predicted."""
+    spurious: int
+    """Cases that lack the class, where it was predicted."""
+
+
+class ClassSummary(ClassScores):
+    """One class, averaged over the cases."""
+
+    name: str
+
+
+class CaseSummary(TypedDict):
+    case: str
+    patient: str
+    unit: Unit
+    mean: Metrics
+    """Over the case's classes."""
+    classes: dict[str, ClassScores]
+    """By label value."""
+
+
+class Scores(TypedDict):
+    """A set of label maps against the ground truth."""
+
+    mean: Metrics
+    """Each class averaged over the cases, then the classes."""
+    missed: int
+    """Summed over the classes."""
+    spurious: int
+    """Summed over the classes."""
+    unit: Unit
+    """Of `hd95` and `asd`."""
+    classes: dict[str, ClassSummary]
+    """By label value."""
+    cases: list[CaseSummary]
 
 
 @dataclass(frozen=True)
 class CaseScore:
-    unit: str
-    classes: tuple[dict[str, Any], ...]
-    """The metrics and counts of classes 1, 2, ...; a metric that is undefined is None."""
+    unit: Unit
+    classes: tuple[ClassScores, ...]
+    """Of classes 1, 2, ..."""
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
@@ -41,10 +94,9 @@ def _sizes(prediction: np.ndarray, truth: np.ndarray) -> list[list[int]]:
     return sizes.T.astype(int).tolist()
 
 
-def _score_class(predicted: int, present: int, both: int, voxels: int, hd95: float, asd: float) -> dict[str, Any]:
-    counts = {"missed": int(present > 0 == predicted), "spurious": int(predicted > 0 == present)}
+def _score_class(predicted: int, present: int, both: int, voxels: int, hd95: float, asd: float) -> ClassScores:
     if not predicted and not present:
-        return dict.fromkeys(METRICS) | counts
+        return {**_means([]), "missed": 0, "spurious": 0}
     return {
         "dice": 2 * both / (predicted + present),
         "hd95": hd95,
@@ -52,7 +104,9 @@ def _score_class(predicted: int, present: int, both: int, voxels: int, hd95: flo
         "iou": both / (predicted + present - both),
         "recall": both / present if present else None,
         "accuracy": 1 - (predicted + present - 2 * both) / voxels,
-    } | counts
+        "missed": int(not predicted),
+        "spurious": int(not present),
+    }
 
 
 def score_case(prediction: np.ndarray, truth: np.ndarray, spacing: Sequence[float] | None, classes: int) -> CaseScore:
@@ -85,24 +139,31 @@ def score_case(prediction: np.ndarray, truth: np.ndarray, spacing: Sequence[floa
     return CaseScore("voxels" if spacing is None else "mm", tuple(scores))
 
 
-def _means(rows: Sequence[dict[str, Any]]) -> dict[str, float | None]:
+def _means(rows: Sequence[Mapping[str, Any]]) -> Metrics:
     columns = {metric: [row[metric] for row in rows if row[metric] is not None] for metric in METRICS}
-    return {metric: fmean(values) if values else None for metric, values in columns.items()}
+    return cast(Metrics, {metric: fmean(values) if values else None for metric, values in columns.items()})
 
 
-def summarise(scores: Iterable[tuple[str, str, CaseScore]], classes: ClassTable) -> dict[str, Any]:
+def _overlaps(scores: ClassScores) -> ClassScores:
+    return {**scores, "hd95": None, "asd": None}
+
+
+def summarise(scores: Iterable[tuple[str, str, CaseScore]], classes: ClassTable) -> Scores:
     """The report for (case, patient, score) triples: each class averaged over cases, then the classes."""
     scores = list(scores)
-    unit = "mm" if any(score.unit == "mm" for *_, score in scores) else "voxels"
+    unit: Unit = "mm" if any(score.unit == "mm" for *_, score in scores) else "voxels"
     keys = [str(value) for value in classes.values[1:]]
-    per_class: dict[str, dict[str, Any]] = {}
+    per_class: dict[str, ClassSummary] = {}
     for index, key in enumerate(keys):
         # Voxels cannot be averaged with mm: in a mixed set, such a case keeps its distances to its own row.
-        rows: list[dict[str, Any]]
-        rows = [s.classes[index] | dict.fromkeys(() if s.unit == unit else ("hd95", "asd")) for *_, s in scores]
-        counts = {count: sum(row[count] for row in rows) for count in _COUNTS}
-        per_class[key] = {"name": classes.names[index + 1], **_means(rows), **counts}
-    cases = [
+        rows = [score.classes[index] if score.unit == unit else _overlaps(score.classes[index]) for *_, score in scores]
+        per_class[key] = {
+            "name": classes.names[index + 1],
+            **_means(rows),
+            "missed": sum(row["missed"] for row in rows),
+            "spurious": sum(row["spurious"] for row in rows),
+        }
+    cases: list[CaseSummary] = [
         {
             "case": case,
             "patient": patient,
@@ -112,5 +173,11 @@ def summarise(scores: Iterable[tuple[str, str, CaseScore]], classes: ClassTable)
         }
         for case, patient, score in scores
     ]
-    totals = {count: sum(row[count] for row in per_class.values()) for count in _COUNTS}
-    return {"mean": _means(list(per_class.values())), **totals, "unit": unit, "classes": per_class, "cases": cases}
+    return {
+        "mean": _means(list(per_class.values())),
+        "missed": sum(row["missed"] for row in per_class.values()),
+        "spurious": sum(row["spurious"] for row in per_class.values()),
+        "unit": unit,
+        "classes": per_class,
+        "cases": cases,
+    }

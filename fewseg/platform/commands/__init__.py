@@ -3,6 +3,7 @@
 training     `train` and `resume`
 prediction   `predict`
 checking     `check`
-model_tools  `export` and `suggest`
+exporting    `export`
+suggestion   `suggest`
 demo         `demo`
 """

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,16 @@ from fewseg.trainers.inference.model import Model
 
 FORMATS = ("monai", "onnx")
 _SCRIPT = Path(standalone.__file__)
+
+
+class Export(TypedDict):
+    format: str
+    out: str
+    """The ONNX file, or the bundle's folder."""
+    script: str
+    """A script that labels scans with it, and needs no fewseg."""
+    classes: list[int]
+    """The label value of each output channel."""
 
 
 def _any_size(model: Model) -> bool:
@@ -107,7 +117,7 @@ def _to_bundle(model: Model, network: nn.Module, out: Path) -> Path:
     return out / "scripts" / "segment.py"
 
 
-def export_model(model: Model, format: str, out: Path) -> dict[str, Any]:
+def export_model(model: Model, format: str, out: Path) -> Export:
     if format not in FORMATS:
         raise FewsegError(unknown("format", format, FORMATS))
     refuse_existing(out)

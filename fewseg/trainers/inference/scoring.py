@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fewseg.console import track
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
-from fewseg.imaging.metrics.scores import score_case, summarise
+from fewseg.imaging.metrics.scores import Scores, score_case, summarise
 from fewseg.imaging.render.pictures import save_sheet
 from fewseg.settings import Settings
 from fewseg.trainers import workers
@@ -28,7 +28,7 @@ class ScoringSettings(Settings):
     """Whether to score the test cases. Turn it off while you are still choosing settings."""
 
 
-def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> dict[bool, dict[str, Any]]:
+def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> dict[bool, Scores]:
     """For each of `modes`, the scores with (True) or without test-time augmentation and cleaning."""
     scores: dict[bool, list] = {enhanced: [] for enhanced in modes if cases}
     for case in track(workers.share(cases), "Scoring"):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 import torch
@@ -24,6 +24,26 @@ _DESCRIBED_SIDE = 96
 _NOTICE = """These label maps are model-labelled drafts, written by `fewseg suggest`. Nobody has checked them.
 Open each over its scan, correct it, and only then save it among the data set's labels.
 """
+
+
+class Suggestion(TypedDict):
+    name: str
+    image: str
+    uncertainty: float
+    """The Dice that the model expects to lose on the scan."""
+    novelty: float
+    """How unlike it is to the nearest scan that is labelled or was chosen before it."""
+    draft: str
+    """The model's label map, to be corrected."""
+
+
+class Suggestions(TypedDict):
+    cases: list[Suggestion]
+    candidates: int
+    """How many unlabelled scans there were to choose from."""
+    out: str
+    """The folder of the drafts."""
+    drafts: Literal["model-labelled"]
 
 
 @dataclass(frozen=True)
@@ -132,12 +152,12 @@ def rank_cases(model: Model, dataset: Dataset, count: int) -> list[tuple[Case, f
     return [(cases[choice.index], doubts[choice.index], choice.novelty) for choice in chosen]
 
 
-def suggest_cases(model: Model, dataset: Dataset, count: int, out: Path) -> dict[str, Any]:
+def suggest_cases(model: Model, dataset: Dataset, count: int, out: Path) -> Suggestions:
     _refuse_folder(out, dataset)
     ranked = rank_cases(model, dataset, count)
     with new_file(out / "README.txt") as draft:
         draft.write_text(_NOTICE)
-    rows = [
+    rows: list[Suggestion] = [
         {
             "name": case.name,
             "image": str(case.image),

@@ -1,40 +1,44 @@
-"""What can be done with a trained model besides predicting: exporting it, and asking it what to label next."""
+"""`suggest`, for any MODEL and a data set on disk or in S3."""
 
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 
 from fewseg.console import say, warn
-from fewseg.errors import FewsegError
-from fewseg.files import home
+from fewseg.files import home, local_output, require_paths
 from fewseg.imaging.data.dataset import DataSettings, open_dataset
 from fewseg.platform import s3
 from fewseg.platform.registry.models import load_model
 from fewseg.settings import validated
-from fewseg.trainers.export.convert import export_model
-from fewseg.trainers.inference.suggest import suggest_cases
-
-
-def _local(out: str | Path) -> Path:
-    if "://" in str(out):
-        raise FewsegError(f"--out {out}: give a path on this machine.")
-    return Path(out).expanduser()
-
-
-def export(model: str | Path, format: str, out: str | Path) -> dict[str, Any]:
-    """Write `model` as an ONNX file with a script beside it (`onnx`), or as a MONAI bundle's folder (`monai`)."""
-    return export_model(load_model(model), format.lower(), _local(out))
+from fewseg.trainers.inference.suggest import Suggestions, suggest_cases
 
 
 def suggest(
     model: str | Path, data: str | Path, count: int, *, out: str | Path | None = None, labelled: int | None = None
-) -> dict[str, Any]:
-    """Name the `count` unlabelled scans most worth labelling, and write model-labelled drafts of them to `out`.
+) -> Suggestions:
+    """Name the unlabelled scans most worth labelling next, and write model-labelled drafts of them to correct.
 
     The data is read with the settings that trained the model, so its held-out scans are not suggested.
+
+    Args:
+        model: Anything that `load_model` takes.
+        data: The data set: a folder or an s3:// prefix.
+        count: How many scans to name.
+        out: A new folder for the drafts. By default one under `FEWSEG_HOME`.
+        labelled: Take only this many patients as labelled, so that the others are candidates too.
+
+    Returns:
+        The scans, the most useful first, each with its draft.
+
+    Example:
+        >>> result = fewseg.suggest("model", "scans", 2, out="drafts")
+        >>> len(result["cases"]), result["candidates"]
+        (2, 3)
     """
-    folder = _local(out) if out else home() / "drafts" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    require_paths(data=data, out=out)
+    folder = (
+        local_output(out) if out else home() / "drafts" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    )
     loaded, path = load_model(model), s3.local(data)
     trained = loaded.job.get("data", {})
     dataset = open_dataset(path, validated(DataSettings, trained | {"labelled": labelled}))
