@@ -5,8 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from fewseg.imaging.data.dataset import Dataset
 from fewseg.trainers import workers
 from fewseg.trainers.engine.assembly import JobData, build_step, build_validator, compiles, inspect_job
@@ -16,7 +14,7 @@ from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.scoring import closing_scores
 from fewseg.trainers.methods import method_class
-from fewseg.trainers.runtime import Runtime, explain_out_of_memory
+from fewseg.trainers.runtime import Runtime, explain_out_of_memory, keeping_random_state, reuse_freed_memory
 from fewseg.trainers.spec import JobSpec
 
 __all__ = ["build_loop", "inspect_job", "run_job"]
@@ -27,6 +25,8 @@ _PATIENTS_TO_CHOOSE_ON = 3
 def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, checkpoint: Path | None = None) -> Loop:
     runtime, dataset = Runtime.choose(spec.device, spec.precision), data.dataset
     step = build_step(spec, data, runtime)
+    if compiled := compiles(spec, data.plan, runtime):
+        step.method.student.compile(dynamic=False)
     progress = load_checkpoint(checkpoint, step, dataset.fingerprint) if checkpoint else Progress()
     facts = {
         "fingerprint": dataset.fingerprint,
@@ -40,7 +40,7 @@ def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, c
         | {
             "workers": workers.count(),
             "batch": spec.total_batch(data.plan.dims, workers.count()),
-            "compiled": compiles(spec, data.plan, runtime),
+            "compiled": compiled,
             "resident": not any(pool and pool.rotates for pool in (step.sampler.labelled, step.sampler.unlabelled)),
         },
     }
@@ -54,8 +54,8 @@ def run_job(
     """Train into `folder`, going on from `checkpoint` if given. `data` is a local copy of `spec.source`."""
     began = time.monotonic()
     mend = "Lower batch, plan.patch_2d or plan.patch_3d, or memory_gb; or use --preset quick."
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
-    with explain_out_of_memory(mend), torch.random.fork_rng(gpus):
+    reuse_freed_memory()
+    with explain_out_of_memory(mend), keeping_random_state():
         prepared = inspect_job(spec, data)
         loop = build_loop(spec, prepared, folder, reporter, checkpoint)
         earlier = loop.progress.seconds

@@ -1,9 +1,9 @@
-"""The device, and the precision and memory layout that are fastest on it."""
+"""All that the trainer knows about its device: precision, memory layout, limits and random numbers."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -35,22 +35,43 @@ class Runtime:
     def choose(cls, device: Device = "auto", precision: Precision = "auto") -> "Runtime":
         if device == "cuda" and not torch.cuda.is_available():
             raise FewsegError("device is 'cuda', but PyTorch finds no GPU. Check the driver, or set device=cpu.")
-        if device != "cpu" and torch.cuda.is_available():
-            place = torch.device("cuda", torch.cuda.current_device())
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            place, native = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
-            _reuse_freed_memory()
-        return cls(place, native if precision == "auto" else precision == "bf16")
+        gpu = device != "cpu" and torch.cuda.is_available()
+        place = torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
+        return cls(place, _computes_in_bf16(place) if precision == "auto" else precision == "bf16")
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def precision(self) -> Precision:
+        return "bf16" if self.bf16 else "fp32"
+
+    @property
+    def generator(self) -> torch.Generator:
+        """The source of the random numbers that are drawn on the device."""
+        return torch.cuda.default_generators[self.device.index] if self.on_gpu else torch.default_generator
+
+    @property
+    def pass_voxels(self) -> int:
+        """How many voxels inference gives a network at once: a CPU is fastest on what stays in its cache."""
+        return 2**22 if self.on_gpu else 2**17
+
+    @property
+    def onednn_in_fp32(self) -> bool:
+        return not (self.on_gpu or self.bf16) and torch.backends.mkldnn.is_available()
 
     def autocast(self) -> torch.autocast:
         # A CUDA graph may not hold autocast's cached weights.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
 
-    def has_onednn(self) -> bool:
-        """Whether oneDNN computes on this device, in this precision."""
-        native = not self.bf16 or torch.cpu._is_avx512_bf16_supported()
-        return self.device.type == "cpu" and torch.backends.mkldnn.is_available() and native
+    def can_compile(self) -> bool:
+        """Whether `torch.compile` works here; it needs a C compiler, and Triton for a GPU."""
+        try:
+            torch.compile(lambda x: 2 * x + 1)(torch.ones(2, device=self.device))
+        except RuntimeError:
+            return False
+        return True
 
     def place(self, module: M) -> M:
         module.to(self.device)
@@ -60,17 +81,30 @@ class Runtime:
 
     def data_budget(self) -> int:
         """Bytes of training data to keep on the device. It follows from the hardware alone, so that runs repeat."""
-        if self.device.type == "cuda":
+        if self.on_gpu:
             return torch.cuda.get_device_properties(self.device).total_memory // 4
         return min(2**31, psutil.virtual_memory().total // 8)
 
     def describe(self) -> dict[str, str]:
-        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
-        return {"device": name, "precision": "bf16" if self.bf16 else "fp32"}
+        return {
+            "device": torch.cuda.get_device_name(self.device) if self.on_gpu else "cpu",
+            "precision": self.precision,
+        }
 
 
-def _reuse_freed_memory() -> None:
-    """glibc hands each large freed block back to the kernel, so every step would fault its activations in anew."""
+def _computes_in_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def keeping_random_state() -> AbstractContextManager[None]:
+    """Within this, seeding leaves the caller's own random numbers as they were."""
+    return torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_available() else [])
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands each large freed block back to the kernel, so every pass would fault its activations in anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
         if mallopt(mmap_threshold, 2**30):  # Older versions refuse, and the second option alone would do harm.

@@ -14,7 +14,7 @@ from fewseg.trainers.engine.optimiser import OptimiserSettings
 from fewseg.trainers.engine.schedules import EmaSettings, WarmupSettings
 from fewseg.trainers.inference.scoring import ScoringSettings
 from fewseg.trainers.methods import MethodSettings, check_pairing, method_class
-from fewseg.trainers.networks import NetworkSettings
+from fewseg.trainers.networks import NetworkSettings, network_options
 from fewseg.trainers.presets import PRESETS, method_of, preset_of, source_of, stated
 from fewseg.trainers.runtime import Device, Precision
 
@@ -49,7 +49,7 @@ class JobSpec(Settings):
     data: DataSettings = DataSettings()
     plan: PlanSettings = PlanSettings()
     method: SerializeAsAny[MethodSettings]
-    network: NetworkSettings = NetworkSettings()
+    network: SerializeAsAny[NetworkSettings] = NetworkSettings()
     optimiser: OptimiserSettings = OptimiserSettings()
     ema: EmaSettings = EmaSettings()
     warmup: WarmupSettings = WarmupSettings()
@@ -58,8 +58,13 @@ class JobSpec(Settings):
 
     @field_validator("method", mode="before")
     @classmethod
-    def _own_options(cls, values: Any) -> Any:
+    def _method_options(cls, values: Any) -> Any:
         return method_class(values["name"]).Options(**values) if isinstance(values, Mapping) else values
+
+    @field_validator("network", mode="before")
+    @classmethod
+    def _network_options(cls, values: Any) -> Any:
+        return network_options(str(values.get("name", "unet")))(**values) if isinstance(values, Mapping) else values
 
     def total_batch(self, dims: int, workers: int) -> int:
         """`batch`, rounded up so that several workers get a pair each, or more."""

@@ -10,8 +10,10 @@ from safetensors.torch import load_file
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.phantom import write_phantom
+from fewseg.trainers import runtime
 from fewseg.trainers.engine.reporting import Stopped
 from fewseg.trainers.engine.schedules import WarmupSettings
+from fewseg.trainers.inference.model import Model
 from fewseg.trainers.methods import METHODS, Method
 from tests.trainers.jobs import Recorder, same, tiny_spec, train
 
@@ -50,6 +52,18 @@ def test_stop_and_resume_equals_an_unbroken_run(data, tmp_path, method, settings
     resumed, weights = train(spec, tmp_path / "broken", checkpoint=checkpoint)
     assert same(weights, expected)
     assert resumed["test"] == whole["test"]
+
+
+@pytest.mark.parametrize(
+    ("trained", "native", "loaded"), [("fp32", True, False), ("bf16", True, True), ("bf16", False, False)]
+)
+def test_a_loaded_model_computes_as_it_was_scored_if_the_machine_can(
+    data, tmp_path, monkeypatch, trained, native, loaded
+):
+    monkeypatch.setattr(runtime, "_computes_in_bf16", lambda _: trained == "bf16")
+    outcome, _ = train(tiny_spec(data, "supervised", steps=1, precision="auto"), tmp_path)
+    monkeypatch.setattr(runtime, "_computes_in_bf16", lambda _: native)
+    assert Model.load(outcome["model"]).runtime.bf16 == loaded
 
 
 def test_resume_refuses_a_changed_run(data, tmp_path):

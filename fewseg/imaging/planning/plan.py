@@ -48,7 +48,7 @@ class PlanSettings(Settings):
     turns: bool | None = None
     """Whether training may turn slices by quarter-turns."""
     clean: bool = True
-    """Whether a class that is one piece, in one place, in the labelled cases keeps only its largest, in drafts too."""
+    """Whether a class that is one piece, in one place, in the labelled cases keeps only its largest piece."""
 
 
 class Layout(Settings):

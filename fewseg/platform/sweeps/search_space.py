@@ -14,7 +14,7 @@ from fewseg.errors import FewsegError
 from fewseg.platform.sweeps.sweep import dotted
 from fewseg.settings import Settings, flattened, validated
 from fewseg.trainers.methods import method_class
-from fewseg.trainers.methods.parts.mixup import MixingOptions
+from fewseg.trainers.methods.parts.mixup import MixupOptions
 from fewseg.trainers.spec import JobSpec
 
 Params = dict[str, Any]
@@ -89,7 +89,7 @@ def default_space(spec: JobSpec, unlabelled: bool) -> dict[str, Any]:
     method = method_class(spec.method.name)
     semi = unlabelled and method.uses_unlabelled
     space: dict[str, Any] = {}
-    if semi and isinstance(spec.method, MixingOptions):
+    if semi and isinstance(spec.method, MixupOptions):
         space["method.alpha"] = {"low": 0.1, "high": 4, "log": True}
     if spec.ema.predicts or (semi and method.uses_teacher):
         space["ema.decay"] = {"low": 0.9, "high": 0.999, "log": True}

@@ -34,14 +34,14 @@ def voxel_bytes(plan: Plan) -> int:
 class Pool:
     """Cases of any shapes in flat tensors whose addresses never change, as a CUDA graph requires.
 
-    What is resident depends on the seed, the step and the drafts alone, so resuming changes nothing.
+    What is resident depends on the seed, the step and the pseudo-labels alone, so resuming changes nothing.
     """
 
     def __init__(
         self, cases: Sequence[Prepared], plan: Plan, batch: int, budget: int, seed: int, device: torch.device
     ) -> None:
         self.cases, self.plan, self.seed = cases, plan, seed
-        self.drafts: dict[int, bytes] = {}
+        self.pseudo_labels: dict[int, bytes] = {}
         needed, room = sum(math.prod(case.shape) for case in cases), budget // voxel_bytes(plan)
         self.rotates = needed > room
         self._all = self._cut(room // _LEAST_SLOTS if self.rotates else needed)
@@ -78,10 +78,10 @@ class Pool:
     def pack(labels: np.ndarray) -> bytes:
         return zlib.compress(labels.tobytes(), 1)
 
-    def use_drafts(self, drafts: dict[int, bytes]) -> None:
+    def use_pseudo_labels(self, pseudo_labels: dict[int, bytes]) -> None:
         """From now on sample only these cases, with these `pack`ed label maps."""
-        self.drafts = drafts
-        self._order = self._shuffled([piece for piece in self._all if piece.case in drafts or not drafts])
+        self.pseudo_labels = pseudo_labels
+        self._order = self._shuffled([piece for piece in self._all if piece.case in pseudo_labels or not pseudo_labels])
         self._turn = None
 
     def advance(self, step: int) -> None:
@@ -105,8 +105,10 @@ class Pool:
         shape, span = (piece.stop - piece.start, *case.shape[1:]), slice(offset, offset + piece.voxels)
         self.image[span] = torch.from_numpy(case.image()[:, slices]).flatten(1).T
         labels = case.labels()
-        if piece.case in self.drafts:
-            labels = np.frombuffer(bytearray(zlib.decompress(self.drafts[piece.case])), np.uint8).reshape(case.shape)
+        if piece.case in self.pseudo_labels:
+            labels = np.frombuffer(bytearray(zlib.decompress(self.pseudo_labels[piece.case])), np.uint8).reshape(
+                case.shape
+            )
         if labels is not None:
             labels = labels[slices]
             self.labels[span] = torch.from_numpy(labels).flatten()

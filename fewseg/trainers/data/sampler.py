@@ -27,7 +27,7 @@ class Batch:
     clean: Tensor
     """The same patches without intensity changes, for a teacher."""
     drafts: Tensor
-    """Their label maps, if the method has given the pool any."""
+    """Their pseudo-labels, if the method has stored any."""
     distort: Callable[[Tensor], Tensor]
     """Draws new intensity changes for a further view."""
 

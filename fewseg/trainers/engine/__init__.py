@@ -2,7 +2,8 @@
 
 assembly    from a spec to the loop's parts
 loop        `Loop`
-step        one optimiser step, and its CUDA graph
+step        one optimiser step
+graph       its capture in a CUDA graph
 optimiser   Muon, AdamW and SGD
 schedules   EMA decay and warm-up
 norms       BatchNorm across workers

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import Dataset, open_dataset
 from fewseg.imaging.planning.plan import Plan
@@ -17,12 +18,12 @@ from fewseg.trainers.data.augment import Augment
 from fewseg.trainers.data.cache import Prepared, prepare_cases
 from fewseg.trainers.data.pool import Pool, voxel_bytes
 from fewseg.trainers.data.sampler import Sampler
-from fewseg.trainers.engine.norms import adapt_batch_norms
+from fewseg.trainers.engine.norms import synchronise_batch_norms
 from fewseg.trainers.engine.step import Step
 from fewseg.trainers.engine.validation import Validator
 from fewseg.trainers.inference.model import Model, frame_of
 from fewseg.trainers.methods import Kit, method_class
-from fewseg.trainers.networks import build_network
+from fewseg.trainers.networks import build_network, with_changes
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.spec import JobSpec
 
@@ -95,7 +96,7 @@ def build_step(spec: JobSpec, data: JobData, runtime: Runtime) -> Step:
     frame = frame_of(data.plan, data.dataset.classes)
 
     def network(**changes: Any) -> nn.Module:
-        return build_network(spec.network.model_copy(update=changes), frame)
+        return build_network(with_changes(spec.network, changes), frame)
 
     torch.default_generator.manual_seed(spec.seed)
     kit = Kit(frame, network, torch.zeros((), device=runtime.device))
@@ -104,16 +105,15 @@ def build_step(spec: JobSpec, data: JobData, runtime: Runtime) -> Step:
         earlier = Model.load(spec.network.start_from)
         for part in (method.student, method.teacher):
             _inherit(part, earlier, earlier.classes.values == data.dataset.classes.values)
-    adapt_batch_norms(runtime.place(method), runtime.device)
-    sampler = _build_sampler(spec, data, runtime)
-    if compiles(spec, data.plan, runtime):
-        torch._dynamo.config.suppress_errors = True  # Without a compiler, run as if not asked.
-        method.student.compile(dynamic=False)
-    return Step(method, sampler, spec, runtime)
+    synchronise_batch_norms(runtime.place(method), runtime)
+    return Step(method, _build_sampler(spec, data, runtime), spec, runtime)
 
 
 def compiles(spec: JobSpec, plan: Plan, runtime: Runtime) -> bool:
-    if spec.compile is not None:
-        return spec.compile
     voxels = 2 * spec.steps * spec.total_batch(plan.dims, 1) * math.prod(plan.patch)
-    return runtime.device.type == "cuda" and workers.count() == 1 and voxels > _VOXELS_THAT_REPAY_COMPILING
+    repays = runtime.on_gpu and workers.count() == 1 and voxels > _VOXELS_THAT_REPAY_COMPILING
+    if not (repays if spec.compile is None else spec.compile):
+        return False
+    if not (possible := runtime.can_compile()):
+        warn("torch.compile does not work on this machine, so the network runs uncompiled.")
+    return possible

@@ -35,10 +35,10 @@ def save_checkpoint(path: Path, step: Step, progress: Progress, fingerprint: str
     groups = {
         "method": step.method.state_dict(),
         "best": progress.best_weights,
-        "optimiser": step.optimiser.state(),
-        "drafts": {
+        "optimiser": step.optimiser.named_state(),
+        "drafts": {  # Pseudo-labels.
             str(case): torch.frombuffer(bytearray(labels), dtype=torch.uint8)
-            for case, labels in (pool.drafts if pool else {}).items()
+            for case, labels in (pool.pseudo_labels if pool else {}).items()
         },
     }
     tensors = {f"{group}/{key}": value for group, members in groups.items() for key, value in members.items()}
@@ -66,10 +66,10 @@ def load_checkpoint(path: Path, step: Step, fingerprint: str) -> Progress:
         raise FewsegError(f"This run began with steps={record['steps']}; another length would make its schedules jump.")
 
     step.method.load_state_dict(groups["method"])
-    for name, tensor in step.optimiser.state().items():
+    for name, tensor in step.optimiser.named_state().items():
         tensor.copy_(groups["optimiser"][name])
     if step.sampler.unlabelled:
-        step.sampler.unlabelled.use_drafts(
+        step.sampler.unlabelled.use_pseudo_labels(
             {int(case): part.numpy().tobytes() for case, part in groups["drafts"].items()}
         )
     return Progress(**record["progress"], best_weights=groups["best"])

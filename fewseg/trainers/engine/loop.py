@@ -14,20 +14,21 @@ from torch import nn
 from fewseg.errors import FewsegError
 from fewseg.trainers import workers
 from fewseg.trainers.engine.checkpoint import Progress, save_checkpoint
+from fewseg.trainers.engine.graph import Runner
 from fewseg.trainers.engine.reporting import Reporter, Stopped
-from fewseg.trainers.engine.step import Runner, Step
+from fewseg.trainers.engine.step import Step
 from fewseg.trainers.engine.validation import Validator, labelled_fit
-from fewseg.trainers.inference.pseudo_labels import Drafter
+from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
+from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.tensor_files import storable
 
 LOG_EVERY = 25
 _FIT_CHECKS = 40
 
 
-def seed_step(seed: int, step: int, device: torch.device) -> None:
+def seed_step(seed: int, step: int, runtime: Runtime) -> None:
     """A step's random numbers follow from the seed and its number, so a checkpoint needs no generator state."""
-    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+    runtime.generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
 
 
 @dataclass
@@ -52,9 +53,11 @@ class Loop:
         return self.method.teacher if self.spec.ema.predicts else self.method.student
 
     @cached_property
-    def _drafter(self) -> Drafter:
+    def _labeller(self) -> PseudoLabeller:
         assert self.sampler.unlabelled
-        return Drafter(self.sampler.unlabelled, self.step.runtime, 2 * self._batch * math.prod(self.sampler.plan.patch))
+        return PseudoLabeller(
+            self.sampler.unlabelled, self.step.runtime, 2 * self._batch * math.prod(self.sampler.plan.patch)
+        )
 
     def run(self) -> None:
         progress, steps = self.progress, self.spec.steps
@@ -68,7 +71,7 @@ class Loop:
             if logs:
                 self._log(progress.step in validations)
             # Asking other workers makes the host wait for its GPU, so there it is done only when logging does too.
-            if logs or workers.count() == 1 or self.step.runtime.device.type == "cpu":
+            if logs or workers.count() == 1 or not self.step.runtime.on_gpu:
                 self._save_or_stop()
 
     def take_step(self) -> None:
@@ -78,10 +81,10 @@ class Loop:
         if pool and progress.warmup_start is None and self._teacher_is_ready():
             progress.warmup_start = now
         # Seeded after that check, so that until the start a run equals its labelled-only baseline.
-        seed_step(spec.seed, now, step.runtime.device)
+        seed_step(spec.seed, now, step.runtime)
         if pool and progress.warmup_start is not None:
             elapsed, remaining = now - progress.warmup_start, spec.steps - progress.warmup_start
-            self.method.between(elapsed, remaining, self._drafter)
+            self.method.between(elapsed, remaining, self._labeller)
             pool.advance(now)
             step.weight.fill_(spec.warmup.weight_at(elapsed, remaining))
         step.rate.fill_(spec.optimiser.rate_at(now, spec.steps))
@@ -97,7 +100,7 @@ class Loop:
             return False
         if not warmup.fit:
             return True
-        seed_step(self.spec.seed, self.progress.step, self.step.runtime.device)
+        seed_step(self.spec.seed, self.progress.step, self.step.runtime)
         dice = labelled_fit(self.method.teacher, self.sampler, self.method.kit.frame.classes, self.step.runtime)
         return warmup.ready(dice, self.progress.step, steps)
 

@@ -1,5 +1,7 @@
 """The optimiser. It reads its rate from a device tensor, as a CUDA graph requires."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, Literal
 
@@ -11,6 +13,9 @@ from torch.optim.sgd import sgd
 
 from fewseg.settings import Settings
 
+Tensors = list[Tensor]
+
+_STATE = {"sgd": ["momentum"], "adamw": ["momentum", "square", "count"], "muon": ["filter_momentum"]}
 _MOMENTUM = 0.9
 # The quintic of Jordan et al. (2024): five rounds bring every singular value close to one.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -58,65 +63,73 @@ def _as_matrix(filters: Tensor) -> Tensor:
     return filters.detach().as_strided((len(filters), columns), (columns, 1))
 
 
-class Optimiser:
-    """torch's fused update functions, on state that exists from the start.
+def parameter_groups(parameters: Sequence[Tensor], settings: OptimiserSettings) -> list[dict[str, Any]]:
+    """Each with the `rule` that updates it. Muon takes convolution filters, and leaves the rest to AdamW."""
+    if settings.name != "muon":
+        return [{"params": list(parameters), "rule": settings.name}]
+    filters, rest = ([weight for weight in parameters if (weight.ndim > 3) == wanted] for wanted in (True, False))
+    return [{"params": filters, "rule": "muon"}, {"params": rest, "rule": "adamw"}]
 
-    Not a `torch.optim.Optimizer`, whose first use imports the compiler for several seconds. Nor torch's own Muon, which
-    takes only matrices, and computes in bf16, which is slow on most CPUs.
+
+class Optimiser(torch.optim.Optimizer):
+    """Muon, AdamW or SGD for each group of parameters, on state that exists from the start, as a CUDA graph requires.
+
+    A group's `lr` is a tensor: `rate`, unless it brings its own. torch's own Muon takes only matrices, and computes in
+    bf16, which is slow on most CPUs.
     """
 
-    def __init__(self, settings: OptimiserSettings, parameters: list[Tensor], rate: Tensor) -> None:
-        self.settings, self.rate = settings, rate
-        self._filters = [weight for weight in parameters if settings.name == "muon" and weight.ndim > 3]
-        self._rest = [weight for weight in parameters if settings.name != "muon" or weight.ndim <= 3]
-        adaptive = [] if settings.name == "sgd" else self._rest
-        self._state = {
-            "filter_momentum": [torch.zeros_like(weight) for weight in self._filters],
-            "momentum": [torch.zeros_like(weight) for weight in self._rest],
-            "square": [torch.zeros_like(weight) for weight in adaptive],
-            "count": [torch.zeros_like(rate) for _ in adaptive],
-        }
-        parts: list[list[Any]] = [self._filters, [w.grad for w in self._filters], self._state["filter_momentum"]]
-        self._matrices = [sorted(map(_as_matrix, part), key=len) for part in parts]
+    def __init__(self, groups: list[dict[str, Any]], settings: OptimiserSettings, rate: Tensor) -> None:
+        super().__init__(groups, {"lr": rate, "weight_decay": settings.weight_decay})
 
-    def state(self) -> dict[str, Tensor]:
-        """The live tensors, to be saved or copied into."""
-        return {f"{kind}.{index}": part for kind, parts in self._state.items() for index, part in enumerate(parts)}
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        for weight in param_group["params"]:
+            for kind in _STATE[param_group["rule"]]:
+                self.state[weight][kind] = torch.zeros_like(param_group["lr"] if kind == "count" else weight)
 
-    @torch.no_grad()
-    def step(self) -> None:
-        state, decay = self._state, self.settings.weight_decay
-        gradients: list[Any] = [weight.grad for weight in self._rest]
-        options: dict[str, Any] = {"lr": self.rate, "weight_decay": decay, "fused": True, "maximize": False}
-        if self.settings.name == "sgd":
-            sgd(
-                self._rest,
-                gradients,
-                list(state["momentum"]),
-                momentum=_MOMENTUM,
-                dampening=0,
-                nesterov=False,
-                **options,
-            )
-        else:
-            options |= {
-                "beta1": _MOMENTUM,
-                "beta2": 0.999,
-                "eps": 1e-8,
-                "amsgrad": False,
-                "capturable": self.rate.is_cuda,
-            }
-            adamw(self._rest, gradients, state["momentum"], state["square"], [], state["count"], **options)
-        if self._filters:
-            self._muon()
+    def named_state(self) -> dict[str, Tensor]:
+        """The live tensors under their names in a checkpoint, to be saved or copied into."""
+        kinds = defaultdict(list)
+        for state in self.state.values():
+            for kind, tensor in state.items():
+                kinds[kind].append(tensor)
+        return {f"{kind}.{index}": part for kind, parts in kinds.items() for index, part in enumerate(parts)}
 
-    def _muon(self) -> None:
-        weights, gradients, momenta = self._matrices
-        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        ahead = torch._foreach_lerp(gradients, momenta, _MOMENTUM)
-        updates = [update for _, alike in groupby(ahead, len) for update in orthogonalised(list(alike))]
-        # Scaled to the size of an AdamW update, so that one rate serves both.
-        torch._foreach_mul_(updates, [0.2 * max(update.shape) ** 0.5 for update in updates])
-        torch._foreach_add_(updates, weights, alpha=self.settings.weight_decay)
-        torch._foreach_mul_(updates, self.rate)
-        torch._foreach_sub_(weights, updates)
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                state = ([self.state[weight][kind] for weight in weights] for kind in _STATE[group["rule"]])
+                with torch.no_grad():
+                    _RULES[group["rule"]](group, weights, [weight.grad for weight in weights], *state)
+        return loss
+
+
+def _shared(group: dict[str, Any]) -> dict[str, Any]:
+    return {"lr": group["lr"], "weight_decay": group["weight_decay"], "fused": True, "maximize": False}
+
+
+def _sgd(group: dict[str, Any], weights: Tensors, gradients: Tensors, momenta: list[Any]) -> None:
+    sgd(weights, gradients, momenta, momentum=_MOMENTUM, dampening=0, nesterov=False, **_shared(group))
+
+
+def _adamw(
+    group: dict[str, Any], weights: Tensors, gradients: Tensors, momenta: Tensors, squares: Tensors, counts: Tensors
+) -> None:
+    options: dict[str, Any] = _shared(group) | {"amsgrad": False, "capturable": group["lr"].is_cuda}
+    adamw(weights, gradients, momenta, squares, [], counts, beta1=_MOMENTUM, beta2=0.999, eps=1e-8, **options)
+
+
+def _muon(group: dict[str, Any], *tensors: Tensors) -> None:
+    weights, gradients, momenta = (sorted(map(_as_matrix, part), key=len) for part in tensors)
+    torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+    ahead = torch._foreach_lerp(gradients, momenta, _MOMENTUM)
+    updates = [update for _, alike in groupby(ahead, len) for update in orthogonalised(list(alike))]
+    # Scaled to the size of an AdamW update, so that one rate serves both.
+    torch._foreach_mul_(updates, [0.2 * max(update.shape) ** 0.5 for update in updates])
+    torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
+    torch._foreach_mul_(updates, group["lr"])
+    torch._foreach_sub_(weights, updates)
+
+
+_RULES: dict[str, Callable[..., None]] = {"sgd": _sgd, "adamw": _adamw, "muon": _muon}

@@ -20,7 +20,7 @@ from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.prepare import SLAB_VOXELS, prepare_image
 from fewseg.trainers.data.resample import along, resize, restack, span, weights
 from fewseg.trainers.inference.sliding_window import OVERLAP, Segmenter
-from fewseg.trainers.networks import Frame, NetworkSettings, build_network
+from fewseg.trainers.networks import Frame, NetworkSettings, build_network, network_options
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.tensor_files import read_tensors, write_tensors
 
@@ -61,6 +61,7 @@ class Model:
             draft.mkdir()
             write_tensors(draft / "weights.safetensors", self.network.state_dict())
             record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
+            record["precision"] = self.runtime.precision
             (draft / "model.json").write_text(json.dumps(record, indent=2))
 
     @classmethod
@@ -72,11 +73,14 @@ class Model:
             record = json.loads((folder / "model.json").read_bytes())
             if record["format"] > FORMAT:
                 raise FewsegError(f"{folder} was saved by fewseg {record['fewseg']}. Upgrade fewseg to open it.")
-            settings, plan = NetworkSettings(**record["network"]), Plan(**record["plan"])
+            settings, plan = network_options(record["network"]["name"])(**record["network"]), Plan(**record["plan"])
             classes = ClassTable(**record["classes"])
             network = build_network(settings, frame_of(plan, classes))
             network.load_state_dict(read_tensors(folder / "weights.safetensors")[0])
-            return cls(network.eval(), settings, plan, classes, record["job"])
+            # As it was scored, but that emulating bf16 would take many times as long.
+            scored_in = record.get("precision", record["job"].get("precision"))
+            runtime = Runtime.choose(precision="fp32" if scored_in == "fp32" else "auto")
+            return cls(network.eval(), settings, plan, classes, record["job"], runtime)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
 

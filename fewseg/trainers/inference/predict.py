@@ -16,7 +16,7 @@ from fewseg.imaging.io.writing import new_file, output_path, refuse_existing, wr
 from fewseg.imaging.render.meshes import volumes, write_surfaces
 from fewseg.settings import Settings, validated
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.runtime import explain_out_of_memory
+from fewseg.trainers.runtime import explain_out_of_memory, reuse_freed_memory
 
 
 class PredictOptions(Settings):
@@ -57,6 +57,7 @@ def _predict_one(model: Model, item: Input, out: Path, options: PredictOptions) 
 
 def predict_each(model: Model, items: Sequence[Input], out: Path, options: PredictOptions) -> list[dict[str, Any]]:
     """One record an input. A scan that fails gets an "error", and the others go on."""
+    reuse_freed_memory()
     records = []
     for item in track(items, "Predicting"):
         try:

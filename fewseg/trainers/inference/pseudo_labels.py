@@ -1,4 +1,4 @@
-"""Label whole unlabelled scans with a network, the workers sharing the work, and train on the result."""
+"""Pseudo-label whole unlabelled scans with a network, the workers sharing the work, and train on the result."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _LEAST_CASES = 4
 
 
 @dataclass(frozen=True)
-class Draft:
+class PseudoLabel:
     case: int
     labels: bytes
     confidence: float
@@ -25,29 +25,29 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Drafter:
+class PseudoLabeller:
     pool: Pool
     runtime: Runtime
     step_voxels: int
 
-    def draft(self, network: nn.Module, steps: float, round_: int) -> list[Draft]:
-        """Drafts of as many cases as have the voxels of `steps` training steps. Each round starts elsewhere."""
+    def label(self, network: nn.Module, steps: float, round_: int) -> list[PseudoLabel]:
+        """Pseudo-labels for as many cases as have the voxels of `steps` training steps. Each round starts elsewhere."""
         segmenter, cases = Segmenter(network, self.pool.plan, self.runtime), self.pool.cases
         cost = np.mean([math.prod(case.shape) for case in cases]) * len(segmenter.views)
         count = min(len(cases), max(_LEAST_CASES, int(steps * self.step_voxels / cost)))
         order = np.random.default_rng(self.pool.seed).permutation(len(cases))
         chosen = np.roll(order, -round_ * count)[:count].tolist()
-        return workers.gather([self._draft(segmenter, case) for case in workers.share(chosen)])
+        return workers.gather([self._label_case(segmenter, case) for case in workers.share(chosen)])
 
-    def _draft(self, segmenter: Segmenter, case: int) -> Draft:
+    def _label_case(self, segmenter: Segmenter, case: int) -> PseudoLabel:
         image = torch.from_numpy(self.pool.cases[case].image())
         peaks = [slab.max(0) for slab in segmenter.probabilities(image)]
         labels = torch.cat([peak.indices.byte() for peak in peaks]).cpu().numpy()
         certainty = torch.cat([peak.values for peak in peaks]).cpu().numpy()
         found = np.count_nonzero(labels)
         keep_largest(labels, self.pool.plan.one_piece)
-        return Draft(case, Pool.pack(labels), float(certainty[labels > 0].sum() / max(found, 1)))
+        return PseudoLabel(case, Pool.pack(labels), float(certainty[labels > 0].sum() / max(found, 1)))
 
-    def adopt(self, drafts: list[Draft]) -> None:
+    def adopt(self, chosen: list[PseudoLabel]) -> None:
         """From the next step, unlabelled patches come from these cases, with `Batch.drafts` as their labels."""
-        self.pool.use_drafts({draft.case: draft.labels for draft in drafts})
+        self.pool.use_pseudo_labels({one.case: one.labels for one in chosen})

@@ -13,34 +13,37 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from fewseg.imaging.planning.plan import Plan
+from fewseg.trainers.engine.norms import CpuSyncBatchNorm
 from fewseg.trainers.losses import probabilities
 from fewseg.trainers.runtime import Runtime, channels_last
 
 OVERLAP = 0.25
 # A scan of up to this many patches' worth passes whole through a network that allows it.
 WHOLE_PATCHES = {2: 6, 3: 2.5}
-_PASS_VOXELS = {"cpu": 2**17, "cuda": 2**22}
+_BATCH_NORMS = nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm, CpuSyncBatchNorm
 _DEVICE_SUM_VALUES = 2**28
 
 
 def for_inference(network: nn.Module) -> nn.Module:
-    """A copy in evaluation mode, with each BatchNorm folded into the convolution before it."""
+    """A copy in evaluation mode, with each BatchNorm folded into the convolution before it.
+
+    Types are matched exactly: a subclass may do more, such as apply an activation.
+    """
     network = deepcopy(network).eval().requires_grad_(False)
     for stage in [module for module in network.modules() if type(module) is nn.Sequential]:
-        for index, (layer, norm) in enumerate(pairwise(list(stage))):
-            if isinstance(layer, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.modules.batchnorm._BatchNorm):
+        layers: list[Any] = list(stage)
+        for index, (layer, norm) in enumerate(pairwise(layers)):
+            if type(layer) in (nn.Conv2d, nn.Conv3d) and type(norm) in _BATCH_NORMS and norm.track_running_stats:
                 stage[index], stage[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
     return network
 
 
 class _OneDnnConv3d(nn.Conv3d):
-    """For a batch of one, torch would choose a kernel that is several times slower than oneDNN's."""
+    """For a batch of one in single precision, torch would choose a kernel that is several times slower."""
 
     def forward(self, input: Tensor) -> Tensor:
-        kind = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
-        bias = None if self.bias is None else self.bias.to(kind)
         geometry: Any = self.padding, self.stride, self.dilation, self.groups
-        return torch.mkldnn_convolution(input.to(kind), self.weight.to(kind), bias, *geometry)
+        return torch.mkldnn_convolution(input, self.weight, self.bias, *geometry)
 
 
 def _use_onednn(network: nn.Module) -> None:
@@ -78,7 +81,7 @@ class Segmenter:
         self, network: nn.Module, plan: Plan, runtime: Runtime, tta: bool = True, overlap: float = OVERLAP
     ) -> None:
         self.network = runtime.place(for_inference(network))
-        if runtime.has_onednn():
+        if runtime.onednn_in_fp32:
             _use_onednn(self.network)
         self.plan, self.runtime, self.overlap = plan, runtime, overlap
         self.views = flipped_views(plan) if tta else [()]
@@ -97,7 +100,7 @@ class Segmenter:
         """Consecutive (classes, z, y, x) slabs for a (channels, z, y, x) image, each as soon as it is final."""
         window = self.window(tuple(image.shape[1:]))
         if self.plan.dims == 2:
-            depth = max(1, _PASS_VOXELS[self.runtime.device.type] // math.prod(window))
+            depth = max(1, self.runtime.pass_voxels // math.prod(window))
             for slab in image.split(depth, dim=1):
                 yield from self._slide(slab, (slab.shape[1], *window))
         else:
@@ -136,7 +139,7 @@ class Segmenter:
         planar = self.plan.dims == 2
         images = window.to(self.runtime.device).float()
         images = images.transpose(0, 1) if planar else images[None]
-        together = max(1, 2 * _PASS_VOXELS[self.runtime.device.type] // images[:, 0].numel())
+        together = max(1, 2 * self.runtime.pass_voxels // images[:, 0].numel())
         parts = []
         for first in range(0, len(self.views), together):
             views = self.views[first : first + together]

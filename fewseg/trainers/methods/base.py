@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fewseg.settings import Settings
 from fewseg.trainers.data.sampler import Batch
-from fewseg.trainers.inference.pseudo_labels import Drafter
+from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
 from fewseg.trainers.losses import probabilities, segmentation_loss
 from fewseg.trainers.networks import Frame
 
@@ -64,7 +64,7 @@ class Method(nn.Module):
         """The term "supervised", and others that the loop multiplies by the warm-up's weight."""
         return self.supervised(batch)
 
-    def between(self, elapsed: int, remaining: int, drafter: Drafter) -> None:
+    def between(self, elapsed: int, remaining: int, labeller: PseudoLabeller) -> None:
         """Runs on the host before each step, `elapsed` steps after a warm-up start that left `remaining` steps."""
 
     @torch.no_grad()

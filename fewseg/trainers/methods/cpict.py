@@ -6,14 +6,14 @@ from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import consistency_loss
 from fewseg.trainers.methods.base import Kit, Losses, together
 from fewseg.trainers.methods.cps import Cps
-from fewseg.trainers.methods.parts.mixup import BetaWeights, MixingOptions, mix
+from fewseg.trainers.methods.parts.mixup import BetaWeights, MixupOptions, mix
 
 
 class Cpict(Cps):
-    Options = MixingOptions
+    Options = MixupOptions
     uses_teacher = True
 
-    def __init__(self, options: MixingOptions, kit: Kit) -> None:
+    def __init__(self, options: MixupOptions, kit: Kit) -> None:
         super().__init__(options, kit)
         self.beta = BetaWeights(options.alpha)
 

@@ -3,14 +3,14 @@
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import consistency_loss, segmentation_loss
 from fewseg.trainers.methods.base import Kit, Losses, together
-from fewseg.trainers.methods.parts.mixup import BetaWeights, MixingOptions, mix
+from fewseg.trainers.methods.parts.mixup import BetaWeights, MixupOptions, mix
 from fewseg.trainers.methods.parts.ssl4mis import Ssl4misMethod
 
 
 class Ict(Ssl4misMethod):
-    Options = MixingOptions
+    Options = MixupOptions
 
-    def __init__(self, options: MixingOptions, kit: Kit) -> None:
+    def __init__(self, options: MixupOptions, kit: Kit) -> None:
         super().__init__(options, kit)
         self.beta = BetaWeights(options.alpha)
 

@@ -7,10 +7,10 @@ from fewseg.trainers import workers
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import LossKind, consistency_loss, hard, segmentation_loss
 from fewseg.trainers.methods.base import Kit, Losses, Method, together
-from fewseg.trainers.methods.parts.mixup import BetaWeights, MixingOptions, mix
+from fewseg.trainers.methods.parts.mixup import BetaWeights, MixupOptions, mix
 
 
-class PictOptions(MixingOptions):
+class PictOptions(MixupOptions):
     pseudo_loss: LossKind = "dice"
     """The loss against the teacher's labels: `dice`, `ce` or `both`."""
     balance: bool = False

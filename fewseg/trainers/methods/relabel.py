@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from fewseg.trainers.data.sampler import Batch
-from fewseg.trainers.inference.pseudo_labels import Drafter
+from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
 from fewseg.trainers.losses import segmentation_loss
 from fewseg.trainers.methods.base import Losses, Method, MethodSettings, together
 
@@ -32,20 +32,20 @@ class Relabel(Method):
     def recipe(cls, preset: str) -> dict[str, Any]:
         return {"warmup.shape": "constant"} | ({"method.rounds": 4, "method.effort": 1.5} if preset == "quick" else {})
 
-    def between(self, elapsed: int, remaining: int, drafter: Drafter) -> None:
+    def between(self, elapsed: int, remaining: int, labeller: PseudoLabeller) -> None:
         options = self.options
         period = math.ceil(remaining / options.rounds)
         if elapsed % period:
             return
         round_ = elapsed // period
-        drafts = drafter.draft(self.teacher, options.effort * period, round_)
+        scans = labeller.label(self.teacher, options.effort * period, round_)
         share = options.first_share + (options.last_share - options.first_share) * round_ / max(1, options.rounds - 1)
-        drafts.sort(key=lambda draft: -draft.confidence)
-        drafter.adopt(drafts[: math.ceil(share * len(drafts))])
+        scans.sort(key=lambda scan: -scan.confidence)
+        labeller.adopt(scans[: math.ceil(share * len(scans))])
 
     def losses(self, batch: Batch) -> Losses:
-        labelled, drafted = together(self.student, batch.labelled, batch.unlabelled)
+        labelled, unlabelled = together(self.student, batch.labelled, batch.unlabelled)
         return {
             "supervised": segmentation_loss(labelled, batch.labels),
-            "drafts": segmentation_loss(drafted, batch.drafts),
+            "pseudo": segmentation_loss(unlabelled, batch.drafts),
         }

@@ -11,6 +11,8 @@ from fewseg.trainers import workers
 from fewseg.trainers.losses import probabilities
 from fewseg.trainers.methods.mean_teacher import MeanTeacher, NoiseOptions
 
+_DROPOUTS = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout
+
 
 class UamtOptions(NoiseOptions):
     passes: int = Field(8, ge=1)
@@ -26,7 +28,7 @@ class Uamt(MeanTeacher):
 
     def entropy(self, clean: Tensor) -> Tensor:
         for layer in self.teacher.modules():
-            layer.training = isinstance(layer, nn.modules.dropout._DropoutNd)
+            layer.training = isinstance(layer, _DROPOUTS)
         mean = self.teach(self.noisy(clean))
         for _ in range(self.options.passes - 1):
             mean += self.teach(self.noisy(clean))

@@ -10,6 +10,8 @@ from fewseg.settings import Settings
 
 
 class NetworkSettings(Settings):
+    """What every network has. A network may add settings of its own."""
+
     name: str = "unet"
     """`unet`, `vnet`, `enet`, `pnet`, `swin`, `segresnet`, or your own class as `module:Class`."""
     width: int = Field(16, ge=2)

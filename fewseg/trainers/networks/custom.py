@@ -18,7 +18,7 @@ def _is_stray_folder(package: str) -> bool:
     return package not in sys.modules and Path(package).is_dir() and Path.cwd().resolve() not in listed
 
 
-def own_class(name: str) -> type[nn.Module]:
+def custom_class(name: str) -> type[nn.Module]:
     package, *modules = name.partition(":")[0].split(".")
     if "__main__" in modules:
         raise FewsegError(f"The network {name!r} names a program, which importing would run.")
@@ -35,9 +35,13 @@ def own_class(name: str) -> type[nn.Module]:
     return found
 
 
-def build_own(settings: NetworkSettings, frame: Frame) -> nn.Module:
+def build_custom(settings: NetworkSettings, frame: Frame) -> nn.Module:
     """Build it and pass one patch through it, so that a mistake is named before training starts."""
-    kind, given, wanted = own_class(settings.name), (1, frame.channels, *frame.patch), (1, frame.classes, *frame.patch)
+    kind, given, wanted = (
+        custom_class(settings.name),
+        (1, frame.channels, *frame.patch),
+        (1, frame.classes, *frame.patch),
+    )
     try:
         network = kind(settings, frame)
         with torch.no_grad():

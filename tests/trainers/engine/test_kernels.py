@@ -1,6 +1,7 @@
-"""The fast forms of BatchNorm and Muon, against the plain ones."""
+"""Our BatchNorm and Muon, against the plain ones."""
 
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -8,9 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fewseg.trainers.engine.norms import FoldedBatchNorm, adapt_batch_norms
-from fewseg.trainers.engine.optimiser import Optimiser, OptimiserSettings
-from fewseg.trainers.runtime import channels_last
+from fewseg.trainers import workers
+from fewseg.trainers.engine.norms import CpuSyncBatchNorm, make_synchronous, synchronise_batch_norms
+from fewseg.trainers.engine.optimiser import Optimiser, OptimiserSettings, parameter_groups
+from fewseg.trainers.inference.sliding_window import for_inference
+from fewseg.trainers.runtime import Runtime, channels_last
+
+CPU = Runtime.choose("cpu")
 
 
 @given(
@@ -20,16 +25,15 @@ from fewseg.trainers.runtime import channels_last
     last=st.booleans(),
     dtype=st.sampled_from([torch.float32, torch.bfloat16]),
 )
-def test_folded_batch_norm_equals_torchs(channels, size, affine, last, dtype):
+def test_synchronous_batch_norm_equals_torchs(channels, size, affine, last, dtype):
     torch.manual_seed(0)
     plain = nn.Sequential({2: nn.BatchNorm2d, 3: nn.BatchNorm3d}[len(size)](channels, affine=affine), nn.ELU(1, True))
     for parameter in plain.parameters():
         nn.init.uniform_(parameter, 0.5, 2)
-    adapt_batch_norms(folded := deepcopy(plain), torch.device("cpu"))
-    assert type(folded[0]) is FoldedBatchNorm
+    make_synchronous((synchronous := deepcopy(plain))[0], CPU)
     images, gradient = (3 + 2 * torch.randn(2, 3, channels, *size)).to(dtype)
     results = []
-    for network in (plain, folded):
+    for network in (plain, synchronous):
         given = (channels_last(images) if last else images).clone().requires_grad_()
         (output := network(given)).backward(gradient)
         found = [output, given.grad, *(parameter.grad for parameter in network.parameters())]
@@ -37,6 +41,56 @@ def test_folded_batch_norm_equals_torchs(channels, size, affine, last, dtype):
     for theirs, ours in zip(*results, strict=True):
         assert ours.dtype == theirs.dtype
         assert (ours - theirs).norm() <= (1e-4 if dtype == torch.float32 else 0.02) * theirs.norm()
+
+
+class NormAndRelu(nn.BatchNorm2d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+class ConvAndRelu(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        (nn.Conv2d(1, 3, 3), NormAndRelu(3)),
+        (ConvAndRelu(1, 3, 3), nn.BatchNorm2d(3)),
+        (nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3, track_running_stats=False)),
+    ],
+)
+def test_folding_for_inference_changes_no_unusual_layer(layers):
+    network, images = nn.Sequential(*layers), torch.randn(2, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    network(3 + images)
+    torch.testing.assert_close(for_inference(network)(images), network.eval()(images))
+
+
+def test_a_subclass_of_batch_norm_is_kept_and_named(monkeypatch, capsys):
+    monkeypatch.setattr(workers, "count", lambda: 2)
+    synchronise_batch_norms(network := nn.Sequential(nn.BatchNorm2d(3), NormAndRelu(3)), CPU)
+    assert list(map(type, network)) == [CpuSyncBatchNorm, NormAndRelu]
+    assert "NormAndRelu" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rule", ["adamw", "sgd"])
+def test_each_group_moves_at_its_own_rate_as_under_torchs_optimiser(rule):
+    torch.manual_seed(0)
+    theirs = deepcopy(ours := [torch.randn(4, 3), torch.randn(5)])
+    groups = [{"params": ours[:1], "rule": rule}, {"params": ours[1:], "rule": rule, "lr": torch.tensor(0.01)}]
+    groups_of_torch = [{"params": theirs[:1]}, {"params": theirs[1:], "lr": 0.01}]
+    plain = partial(torch.optim.SGD, momentum=0.9) if rule == "sgd" else torch.optim.AdamW
+    optimisers = (
+        Optimiser(groups, OptimiserSettings(), torch.tensor(0.1)),
+        plain(groups_of_torch, 0.1, weight_decay=0.05),
+    )
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad, other.grad = torch.randn_like(one).expand(2, *one.shape).clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours, theirs)
 
 
 def plain_muon(weight, gradients, rate, decay):
@@ -65,7 +119,7 @@ def test_muon_equals_its_definition_by_singular_values(size):
     expected = [plain_muon(w.double(), [s[i].double() for s in steps], 0.1, 0.05) for i, w in enumerate(weights[:-1])]
     for weight in weights:
         weight.grad = torch.zeros_like(weight)
-    optimiser = Optimiser(OptimiserSettings(), weights, torch.tensor(0.1))
+    optimiser = Optimiser(parameter_groups(weights, OptimiserSettings()), OptimiserSettings(), torch.tensor(0.1))
     for gradients in steps:
         torch._foreach_copy_([weight.grad for weight in weights], gradients)
         optimiser.step()

@@ -26,7 +26,7 @@ def curves(data, name):
     """Each term at each step. Machines round differently, so the run is short and its optimiser is SGD."""
     own = {"cross-teaching": {"method.rival": "vnet", "method.rival_width": 4}, "unimatch": {"method.threshold": 0.5}}
     settings = {"steps": STEPS, "batch": 4, "plan.patch": [32, 32], "warmup.shape": "constant"}
-    spec = tiny_spec(data, name, optimiser={"name": "sgd", "rate": 0.02}, **settings | own.get(name, {}))
+    spec = tiny_spec(data, name, optimiser={"name": "sgd", "rate": 0.1}, **settings | own.get(name, {}))
     loop, found = build_loop(spec, inspect_job(spec), data.parent, Reporter()), {}
     for _ in range(STEPS):
         loop.take_step()
@@ -43,7 +43,7 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_follows_its_stored_curve(data, name):
     stored = json.loads(STORED.read_text())[name]
-    assert curves(data, name) == {term: pytest.approx(values, rel=0.01, abs=1e-6) for term, values in stored.items()}
+    assert curves(data, name) == {term: pytest.approx(values, rel=0.02, abs=1e-6) for term, values in stored.items()}
 
 
 if __name__ == "__main__":

@@ -210,9 +210,14 @@ def test_the_examples_in_the_docs_train(data, tmp_path, monkeypatch):
     for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", DOCS.read_text(), re.DOTALL):
         (tmp_path / name).write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
-    spec = tiny_spec(data, "my_method:MinimumEntropy", network__name="my_network:Shallow", method__scale=0.5)
+    spec = tiny_spec(
+        data, "my_method:MinimumEntropy", network={"name": "my_network:Shallow", "kernel": 7}, method__scale=0.5
+    )
     reporter = Recorder()
     outcome, _ = train(spec, tmp_path / "run", reporter)
     assert reporter.rows[-1]["loss/entropy"] > 0
-    assert type(Model.load(outcome["model"]).network).__name__ == "Shallow"
+    network = Model.load(outcome["model"]).network
+    assert (type(network).__name__, network[0].kernel_size) == ("Shallow", (7, 7))
+    with pytest.raises(FewsegError, match="network: Unknown setting 'kernel'"):
+        tiny_spec(data, network__kernel=7)
     assert_fit_for_a_graph(loop_after(5, spec, tmp_path))

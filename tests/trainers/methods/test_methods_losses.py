@@ -145,7 +145,7 @@ def test_supervised(trial):
 
 def test_relabel(trial):
     t = trial("relabel").run()
-    t.expect(supervised=sup(t.p(t.x), t.y), drafts=sup(t.p(t.u), t.drafts))
+    t.expect(supervised=sup(t.p(t.x), t.y), pseudo=sup(t.p(t.u), t.drafts))
 
 
 def test_ict(trial):

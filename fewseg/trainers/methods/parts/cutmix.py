@@ -1,4 +1,4 @@
-"""Boxes, and pasting them from one image of a batch into another."""
+"""CutMix: boxes, and pasting them from one image of a batch into another."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Interpolation between pairs of unlabelled images (equations 4 and 6 of the PICT paper)."""
+"""Mixup: interpolation between pairs of unlabelled images (equations 4 and 6 of the PICT paper)."""
 
 import torch
 from pydantic import Field
@@ -11,7 +11,7 @@ from fewseg.trainers.methods.base import MethodSettings
 _QUANTILES = 4096
 
 
-class MixingOptions(MethodSettings):
+class MixupOptions(MethodSettings):
     alpha: float = Field(0.2, gt=0)
     """Mixing weights follow Beta(alpha, alpha)."""
 
