@@ -1,6 +1,6 @@
 """The options that `train`, `tune` and `compare` share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -44,6 +44,6 @@ def interruptible() -> Iterator[None]:
         raise typer.Exit(130) from None
 
 
-def detached_view(result: dict) -> str:
+def detached_view(result: Mapping[str, object]) -> str:
     job = result["job_id"]
     return f"Submitted as {job}.\nFollow: fewseg jobs logs {job} --follow\nStop:   fewseg jobs stop {job}"

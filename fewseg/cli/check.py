@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import RenderableType
@@ -8,6 +8,9 @@ from rich.text import Text
 from fewseg.cli import _options as options
 from fewseg.cli._app import Json, app, emit
 from fewseg.console import say, table
+
+if TYPE_CHECKING:
+    from fewseg.trainers.data_check import DataReport, Spread
 
 
 @app.command()
@@ -33,11 +36,11 @@ def check(
         raise typer.Exit(2)
 
 
-def _view(report: dict[str, Any]) -> list[RenderableType]:
+def _view(report: "DataReport") -> list[RenderableType]:
     from fewseg.imaging.geometry import times
     from fewseg.imaging.naming import some
 
-    def spread(sizes: dict[str, list[float]] | None) -> str:
+    def spread(sizes: "Spread | None") -> str:
         if not sizes:
             return "unknown"
         span = f" ({times(sizes['min'])} to {times(sizes['max'])})"

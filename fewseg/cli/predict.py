@@ -1,10 +1,13 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from fewseg.cli import _options as options
 from fewseg.cli._app import Json, app, emit
 from fewseg.console import say
+
+if TYPE_CHECKING:
+    from fewseg.trainers.inference.predict import Predictions
 
 
 @app.command()
@@ -44,6 +47,7 @@ def predict(
     )
     if "outputs" not in result:
         return emit(result, as_json, options.detached_view(result))
+    result = cast("Predictions", result)
     done, failed = len(result["outputs"]), result["failed"]
     extras = f", with {len(result['extras'])} more files," if result["extras"] else ""
     emit(result, as_json, f"Wrote the label maps of {done} of {done + len(failed)} scans{extras} to {out}")

@@ -18,7 +18,7 @@ def ui(
     """Start the dashboard and the MLflow UI, until Ctrl-C."""
     from fewseg.platform.ui import servers
 
-    def announce(addresses: dict[str, str]) -> None:
+    def announce(addresses: servers.Addresses) -> None:
         lines = f"Dashboard: {addresses['dashboard']}", f"MLflow:    {addresses['mlflow']}", "Press Ctrl-C to stop."
         emit(addresses, as_json, *lines)
         sys.stdout.flush()

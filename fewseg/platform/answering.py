@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.geometry import Grid, Scan
+from fewseg.trainers.inference.in_memory import label_image
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.predict import predict
 
@@ -29,25 +29,13 @@ def answer(model: Model, request: Any) -> np.ndarray | dict[str, str]:
 
 
 def _for_array(model: Model, image: np.ndarray, spacing: Any) -> np.ndarray:
-    channels = model.plan.channels
-    array = image[None] if channels == 1 else image
-    if image.dtype.kind not in "biuf" or array.ndim not in (3, 4) or len(array) != channels or not array.size:
-        first = f"{channels} channels, " * (channels > 1)
+    if image.dtype.kind not in "biuf" or image.ndim < 2:
+        first = f"{model.plan.channels} channels, " * (model.plan.channels > 1)
         raise FewsegError(
             f'Give numbers shaped ({first}z, y, x) or ({first}y, x), alone or as {{"image": ..., "spacing": ...}}; '
             f'or a file as {{"name": ..., "content": BASE64}}. Got {image.dtype} of shape {image.shape}.'
         )
-    if not np.isfinite(array).all():
-        raise FewsegError("The image holds NaN or infinite values. Replace them, or send the scan as a file.")
-    shape = array.shape[1:]
-    if spacing is not None:
-        sizes = np.asarray(spacing, float)
-        if sizes.shape != (len(shape),) or not (np.isfinite(sizes) & (sizes > 0)).all():
-            raise FewsegError(f"spacing must be {len(shape)} sizes in mm, in the order of the image's axes.")
-        spacing = (1.0, *sizes.tolist())[-3:]
-    volume = array.reshape(channels, -1, *shape[-2:]).astype(np.float32)
-    labels = model.segment(Scan(volume, Grid.plain(volume.shape[1:], spacing))).labels
-    return model.classes.decode(labels).reshape(shape)
+    return label_image(model, image, spacing, may_guess=True)  # a bare array is a documented request
 
 
 def _for_file(model: Model, name: str, content: bytes) -> dict[str, str]:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from filelock import FileLock
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, digest, home
+from fewseg.files import atomic, digest, home, require_paths
 from fewseg.platform.environment import redacted, stay_on_the_machine
 from fewseg.platform.faults import Unreachable
 
@@ -91,8 +91,31 @@ def local(place: str | Path) -> Path:
     return copy
 
 
-def push(data: str | Path, prefix: str) -> dict[str, Any]:
-    """Upload the folder `data` to `prefix`, leaving out hidden files. Run again, it sends only what is missing."""
+class Upload(TypedDict):
+    prefix: str
+    uploaded: int
+    """Files that were sent."""
+    skipped: int
+    """Files that were there already."""
+    bytes: int
+    """The size of those sent."""
+
+
+def push(data: str | Path, prefix: str) -> Upload:
+    """Upload a data set to S3, without its hidden files. Run again, it sends only what is missing; it never overwrites.
+
+    Args:
+        data: The data set's folder.
+        prefix: Where to, as s3://BUCKET/PREFIX.
+
+    Returns:
+        What was sent, and the prefix to give to `train`.
+
+    Example:
+        >>> fewseg.push("scans", "s3://my-bucket/scans")["prefix"]  # doctest: +SKIP
+        's3://my-bucket/scans'
+    """
+    require_paths(data=data)
     root = Path(data).expanduser()
     if not root.is_dir():
         raise FewsegError(f"{root} is not a folder. Give the folder that holds the data set.")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -16,6 +16,50 @@ from fewseg.imaging.planning.planner import make_plan
 from fewseg.imaging.render.contact_sheet import Sheet
 from fewseg.settings import Settings, merged, validated
 from fewseg.trainers.presets import preset_of, source_of, stated
+
+
+class Spread(TypedDict):
+    """Over the cases, each along (z, y, x)."""
+
+    min: list[float]
+    median: list[float]
+    max: list[float]
+
+
+class DataReport(TypedDict):
+    data: str
+    layout: str
+    labelled: int
+    """Cases that have a label map."""
+    unlabelled: int
+    """Cases that have none."""
+    classes: list[int]
+    """The label values, with 0."""
+    class_names: list[str]
+    channels: int | None
+    modalities: dict[str, int]
+    """How many cases state each modality."""
+    sizes: Spread | None
+    """In voxels."""
+    spacings: Spread | None
+    """In mm."""
+    intensities: list[float] | None
+    """The lowest and the highest."""
+    split: dict[str, list[str]]
+    """The cases of each part: labelled, unlabelled, validation and test."""
+    patients: dict[str, int]
+    """How many patients each part has."""
+    basis: str | None
+    """A sentence on what the scores will rest on."""
+    fingerprint: str
+    """Changes when the data or the split does."""
+    plan: dict[str, str] | None
+    """How the scans would be prepared, in words."""
+    sheet: str | None
+    """The path of a contact sheet."""
+    notes: list[str]
+    problems: list[str]
+    """What must be mended before training."""
 
 
 class _Checked(Settings):
@@ -35,11 +79,11 @@ def _settings(data: Path | str, given: dict[str, Any]) -> _Checked:
     return validated(_Checked, {key: whole[key] for key in _Checked.model_fields if key in whole})
 
 
-def _spread(triples: Sequence[Sequence[float]]) -> dict[str, list[float]] | None:
+def _spread(triples: Sequence[Sequence[float]]) -> Spread | None:
     if not triples:
         return None
-    rows = np.percentile(triples, [0, 50, 100], axis=0, method="lower").round(4).tolist()
-    return dict(zip(("min", "median", "max"), rows, strict=True))
+    low, median, high = np.percentile(triples, [0, 50, 100], axis=0, method="lower").round(4).tolist()
+    return {"min": low, "median": median, "max": high}
 
 
 def check(
@@ -50,7 +94,7 @@ def check(
     config: Path | str | None = None,
     settings: Mapping[str, Any] | None = None,
     out: Path | str | None = None,
-) -> dict[str, Any]:
+) -> DataReport:
     """Report on a local data set as `train` would see it. Its faults are listed under "problems", not raised."""
     spec = _settings(data, stated(config, settings, labelled=labelled, preset=preset))
     dataset = open_dataset(source_of(data), spec.data)

@@ -1,6 +1,7 @@
 """Files in, files out.
 
 reading    `read_scan`, for any format
+in_memory  arrays and images, read as their files would be
 labels     `read_label`, on the grid of its scan
 writing    label maps in the format of their scan
 dicom_seg  label maps as DICOM Segmentations

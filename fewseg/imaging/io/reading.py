@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,31 +53,45 @@ def _read_folder(source: Source, label: bool) -> Stored:
     return _read_masks(source.paths[0], masks) if masks else family(".dcm").read_series(files, label)
 
 
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Turn whatever a format's library raises into a message."""
+    try:
+        yield
+    except (ImportError, FewsegError):
+        raise
+    except Refusal as error:
+        raise FewsegError(f"Cannot read {name}: {error}") from None
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        cause = re.sub(r"^(sitk::|ITK )ERROR: (\w+\(0x\w+\): )?", "", cause).rstrip(".")
+        raise FewsegError(f"Cannot read {name}: {cause}. Check that it is whole, or export it again.") from None
+
+
+def checked(stored: Stored, name: object) -> Stored:
+    """`stored` in this machine's byte order, unless its values or its grid are unusable."""
+    array = stored.array
+    if array.dtype.kind not in "biuf":
+        raise FewsegError(f"{name} holds {array.dtype} values. Save real numbers, such as the magnitude.")
+    if not np.isfinite(stored.grid.matrix).all() or np.linalg.det(stored.grid.matrix) == 0:
+        raise FewsegError(f"{name} has a voxel size that is zero or undefined. Mend its header.")
+    dtype = np.uint8 if array.dtype == bool else array.dtype.newbyteorder("=")
+    return replace(stored, array=array.astype(dtype, copy=False))
+
+
 def _read_part(source: Source, label: bool) -> Stored:
-    """One file or one DICOM series, with whatever its library raises turned into a message."""
+    """One file or one DICOM series."""
     path = source.paths[0]
     if not path.exists():
         raise FewsegError(
             f"{path} {'is a link to nothing' if path.is_symlink() else 'does not exist'}. Check the path."
         )
-    try:
+    with reading(source):
         if source.parts == "dicom" or path.is_dir():
             stored = _read_folder(source, label)
         else:
             stored = family(suffix_of(path)).read(path, label, source.channels)
-    except (ImportError, FewsegError):
-        raise
-    except Refusal as error:
-        raise FewsegError(f"Cannot read {source}: {error}") from None
-    except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-        cause = re.sub(r"^(sitk::|ITK )ERROR: (\w+\(0x\w+\): )?", "", cause).rstrip(".")
-        raise FewsegError(f"Cannot read {source}: {cause}. Check that it is whole, or export it again.") from None
-    if stored.array.dtype.kind not in "biuf":
-        raise FewsegError(f"{source} holds {stored.array.dtype} values. Save real numbers, such as the magnitude.")
-    if not np.isfinite(stored.grid.matrix).all() or np.linalg.det(stored.grid.matrix) == 0:
-        raise FewsegError(f"{source} has a voxel size that is zero or undefined. Mend its header.")
-    return stored
+    return checked(stored, source)
 
 
 def read_stored(source: Source, label: bool) -> Stored:
@@ -85,10 +100,8 @@ def read_stored(source: Source, label: bool) -> Stored:
         stored = _read_part(source, label)
     else:
         stored = _read_part(Source(source.paths[:1]), label)
-        try:
+        with reading(source):
             check_size((len(source.paths), *stored.array.shape))
-        except Refusal as error:
-            raise FewsegError(f"Cannot read {source}: {error}") from None
         arrays = [stored.array]
         for path in source.paths[1:]:
             part = _read_part(Source((path,)), label)
@@ -97,26 +110,32 @@ def read_stored(source: Source, label: bool) -> Stored:
                 stored = replace(stored, modality=None)
         array = np.concatenate(arrays, axis=int(source.parts == "slices"))
         stored = replace(stored, array=array, grid=replace(stored.grid, shape=array.shape[1:]))
-    array, grid = stored.array, stored.grid
-    array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
-    if source.spacing and not grid.oriented:
-        grid = Grid.plain(grid.shape, source.spacing)
-    return replace(stored, array=array, grid=grid)
+    if source.spacing and not stored.grid.oriented:
+        return replace(stored, grid=Grid.plain(stored.grid.shape, source.spacing))
+    return stored
+
+
+def as_scan(stored: Stored, name: object) -> Scan:
+    """NaN and infinite voxels take their channel's minimum: in place, unless the array is read-only."""
+    array, repaired = stored.array, 0
+    for index in range(len(array)) if array.dtype.kind == "f" else ():
+        if np.isfinite([array[index].min(), array[index].max()]).all():
+            continue
+        array = np.require(array, requirements="W")
+        channel = array[index]
+        finite = np.isfinite(channel)
+        if not finite.any():
+            raise FewsegError(f"{name} holds only NaN or infinite values. Export it again.")
+        channel[~finite] = channel.min(where=finite, initial=np.inf)
+        repaired += channel.size - int(np.count_nonzero(finite))
+    return Scan(array, stored.grid, stored.modality, stored.patient, repaired, stored.turned)
 
 
 def read_scan(source: Readable) -> Scan:
-    """Read a file, a DICOM folder, or one path per channel. NaN and infinite voxels take their channel's minimum."""
+    """Read a file, a DICOM folder, or one path per channel."""
     source = as_source(source)
-    stored = read_stored(source, label=False)
-    array, repaired = stored.array, 0
-    for channel in array if array.dtype.kind == "f" else ():
-        if np.isfinite([channel.min(), channel.max()]).all():
-            continue
-        finite = np.isfinite(channel)
-        if not finite.any():
-            raise FewsegError(f"{source} holds only NaN or infinite values. Export it again.")
-        channel[~finite] = channel.min(where=finite, initial=np.inf)
-        repaired += channel.size - int(np.count_nonzero(finite))
+    scan = as_scan(read_stored(source, label=False), source)
+    array = scan.array
     if len(array) == 1 and source.channels == 3 and is_picture(source):
         array = array.repeat(3, axis=0)
     if source.channels not in (None, len(array)):
@@ -124,4 +143,4 @@ def read_scan(source: Readable) -> Scan:
             f"{source} has {len(array)} channel(s) where {source.channels} are expected. "
             "Give every channel, as NAME_0000, NAME_0001 and so on, and no others."
         )
-    return Scan(array, stored.grid, stored.modality or source.modality, stored.patient, repaired, stored.turned)
+    return replace(scan, array=array, modality=scan.modality or source.modality)

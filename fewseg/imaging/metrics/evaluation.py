@@ -60,10 +60,8 @@ def _classes(
 def _require_names(source: Source, own: Facts, other: Facts, ground_truth: GroundTruth) -> None:
     """The masks of a folder have names and no values, so something must tie the names to the other side's values."""
     names = {segment_key(name) for _, name in own["segments"]}
-    known = {
-        *ground_truth.segments,
-        *map(segment_key, [*ground_truth.names.values(), *dict(other["segments"]).values()]),
-    }
+    stated = [*ground_truth.names.values(), *dict(other["segments"]).values()]
+    known = {*ground_truth.segments, *map(segment_key, stated)}
     if len(names) > 1 and not names & known and source.paths[0].is_dir() and not dicom_files(source):
         raise FewsegError(
             f"{source} has a file for each class, and nothing says which label value each is. Give the data set as "

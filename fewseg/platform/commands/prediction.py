@@ -1,13 +1,13 @@
 """`predict`: any MODEL, scans and results on disk or in S3, here or over a cluster."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, Unpack, cast, overload
 
 from fewseg.errors import FewsegError
-from fewseg.files import home
+from fewseg.files import home, require_paths
 from fewseg.imaging.io.reading import find_scans
 from fewseg.platform import s3
 from fewseg.platform.environment import cluster_address
@@ -16,27 +16,79 @@ from fewseg.platform.registry import models
 from fewseg.platform.tracking import store
 from fewseg.settings import validated
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.predict import PredictOptions, collect, predict_each
+from fewseg.trainers.inference.predict import Predictions, PredictKeywords, PredictOptions, collect, predict_each
 
 Place = str | Path
 
 
+class DetachedPrediction(TypedDict):
+    job_id: str
+    scans: int
+    """How many scans the job found."""
+
+
+@overload
 def predict(
     model: Place | Model,
-    inputs: Place | Sequence[Place],
+    inputs: Place | Iterable[Place],
+    out: Place,
+    *,
+    address: str | None = None,
+    detach: Literal[False] = False,
+    **options: Unpack[PredictKeywords],
+) -> Predictions: ...
+@overload
+def predict(
+    model: Place | Model,
+    inputs: Place | Iterable[Place],
+    out: Place,
+    *,
+    address: str | None = None,
+    detach: Literal[True],
+    **options: Unpack[PredictKeywords],
+) -> DetachedPrediction: ...
+@overload
+def predict(
+    model: Place | Model,
+    inputs: Place | Iterable[Place],
+    out: Place,
+    *,
+    address: str | None = None,
+    detach: bool,
+    **options: Unpack[PredictKeywords],
+) -> Predictions | DetachedPrediction: ...
+def predict(
+    model: Place | Model,
+    inputs: Place | Iterable[Place],
     out: Place,
     *,
     address: str | None = None,
     detach: bool = False,
-    **options: Any,
-) -> dict[str, Any]:
-    """Label every scan in `inputs` (files, folders, s3:// prefixes) and write the label maps to `out`.
+    **options: Unpack[PredictKeywords],
+) -> Predictions | DetachedPrediction:
+    """Label scans with a trained model, and write each label map with its scan's name, format and grid.
 
-    `options` are those of `PredictOptions`. Returns `outputs`, `extras`, and `failed`: the scans that could not be
-    done, which do not stop the others. With `address`, the scans are spread over that Ray cluster.
+    A scan that cannot be done is listed under "failed", and does not stop the others.
+
+    Args:
+        model: A loaded model, or anything that `load_model` takes.
+        inputs: Scans, folders of them, or s3:// prefixes. For a scan in memory, see `Model.predict`.
+        out: A folder or an s3:// prefix. Nothing in it is overwritten.
+        address: A Ray cluster to spread the scans over, as http://HOST:8265. By default `RAY_ADDRESS`.
+        detach: With a cluster, return as soon as it has accepted the job.
+        **options: How to label, and what else to write: the keys of `PredictKeywords`.
+
+    Returns:
+        The files that were written or, with `detach`, the job.
+
+    Example:
+        >>> result = fewseg.predict("model", "scans/images/synthetic_008.nii.gz", "labels", volumes=True)
+        >>> result["outputs"], result["extras"]
+        (['.../labels/synthetic_008.nii.gz'], ['.../labels/volumes.csv'])
     """
     chosen = validated(PredictOptions, options)
-    places = [_absolute(place) for place in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    places = _places(inputs)
+    require_paths(out=out)
     out = _absolute(out)
     if address := jobs.destination(address, detach):
         if isinstance(model, Model):
@@ -45,7 +97,8 @@ def predict(
             Path(out).mkdir(parents=True, exist_ok=True)  # the cluster must find it, or it is not a shared disk
         name = _portable(model)
         arguments = {"model": name, "inputs": places, "out": out, **options}
-        return jobs.submit("predict", arguments, address=address, detach=detach, tracked=models.is_tracked(name))
+        job = jobs.submit("predict", arguments, address=address, detach=detach, tracked=models.is_tracked(name))
+        return cast(Predictions | DetachedPrediction, job)
 
     loaded = model if isinstance(model, Model) else models.load_model(model)
     with _writing_to(out) as folder:
@@ -63,6 +116,15 @@ def predict(
         for failure in result["failed"]:
             failure["error"] = failure["error"].replace(str(folder), out)
     return result
+
+
+def _places(inputs: Place | Iterable[Place]) -> list[str]:
+    places = []
+    # One at a time, as an array or an image can be iterated over too.
+    for place in [inputs] if isinstance(inputs, str) or not isinstance(inputs, Iterable) else inputs:
+        require_paths("To label a scan in memory, use fewseg.load_model(model).predict(image).", inputs=place)
+        places.append(_absolute(place))
+    return places
 
 
 def _absolute(place: Place) -> str:

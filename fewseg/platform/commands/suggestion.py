@@ -36,9 +36,8 @@ def suggest(
         (2, 3)
     """
     require_paths(data=data, out=out)
-    folder = (
-        local_output(out) if out else home() / "drafts" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-    )
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    folder = local_output(out) if out else home() / "drafts" / name
     loaded, path = load_model(model), s3.local(data)
     trained = loaded.job.get("data", {})
     dataset = open_dataset(path, validated(DataSettings, trained | {"labelled": labelled}))

@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from fewseg.errors import FewsegError
+from fewseg.files import require_paths
 from fewseg.platform import results, s3
-from fewseg.platform.environment import stay_on_the_machine
 from fewseg.platform.tracking import store
 
 if TYPE_CHECKING:
@@ -15,9 +15,29 @@ if TYPE_CHECKING:
 FORMS = "a model's folder, a run id, runs:/RUN_ID/model, models:/NAME/VERSION or models:/NAME@ALIAS"
 
 
+class Registration(TypedDict):
+    name: str
+    version: int
+    alias: str | None
+    run_id: str
+    model: str
+    """The URI that names this version."""
+
+
 def load_model(model: str | Path) -> "Model":
-    """The model that `model` names. Only its weights and JSON are read; no code that came with it runs."""
-    stay_on_the_machine()  # the caller may be MLflow, serving the model
+    """Load a trained model. Only its weights and JSON are read; no code that came with it runs.
+
+    Args:
+        model: A model's folder or s3:// prefix, a run id, runs:/RUN_ID/model, models:/NAME/VERSION or
+            models:/NAME@ALIAS.
+
+    Returns:
+        The model, whose `predict` labels arrays and images.
+
+    Example:
+        >>> fewseg.load_model("model").classes.names
+        ('background', 'sacrum', 'left hip', 'right hip', 'bladder')
+    """
     folder = model_folder(model)
     from fewseg.trainers.inference.model import Model
 
@@ -26,6 +46,7 @@ def load_model(model: str | Path) -> "Model":
 
 def model_folder(model: str | Path) -> Path:
     """The model's folder on this machine, fetched from the store once if need be."""
+    require_paths(f"Give {FORMS}.", model=model)
     if is_tracked(model):
         return results.model_folder(run_id_of(str(model)))
     folder = s3.local(model).expanduser()
@@ -53,8 +74,22 @@ def run_id_of(name: str) -> str:
     return run_id
 
 
-def register(run: str, name: str, *, alias: str | None = None) -> dict[str, Any]:
-    """Make a finished run's model the next version of `name` in the registry, and point `alias` at it."""
+def register(run: str, name: str, *, alias: str | None = None) -> Registration:
+    """Add a finished run's model to the MLflow registry, as the next version of `name`.
+
+    Args:
+        run: The training's run id.
+        name: The model's name in the registry.
+        alias: An alias, such as "champion", to point at the new version.
+
+    Returns:
+        The version, and the URI under which other functions take it.
+
+    Example:
+        >>> run = fewseg.train("scans", method="supervised", preset="quick", steps=2)
+        >>> fewseg.register(run["run_id"], "pelvis", alias="champion")["model"]
+        'models:/pelvis@champion'
+    """
     run_id = run_id_of(run)
     if not re.fullmatch(r"\w[\w .-]*", name):
         raise FewsegError(f"{name!r} cannot name a model. Use letters, digits, spaces, '_', '.' and '-'.")

@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.files import home
-from fewseg.platform.environment import redacted, stay_on_the_machine
+from fewseg.platform.environment import redacted
 from fewseg.platform.signals import stop_requests
 from fewseg.platform.tracking import store
 
@@ -25,6 +26,11 @@ DASHBOARD_PORT, MLFLOW_PORT = 8501, 5000
 # The browser itself then refuses whatever a page might ask of another host.
 CONTENT_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'self'"
 _START_SECONDS = 300
+
+
+class Addresses(TypedDict):
+    dashboard: str
+    mlflow: str
 
 
 @dataclass(frozen=True)
@@ -56,20 +62,33 @@ def ui(
     *,
     host: str = LOOPBACK,
     mlflow_url: str | None = None,
-    on_ready: Callable[[dict[str, str]], None] | None = None,
-) -> dict[str, str]:
-    """Serve the dashboard on `port`, and the MLflow UI, until Ctrl-C or SIGTERM.
+    on_ready: Callable[[Addresses], object] | None = None,
+) -> Addresses:
+    """Serve the dashboard and the MLflow UI, until Ctrl-C or SIGTERM.
 
-    Returns the addresses, `dashboard` and `mlflow`, which are printed, or given to `on_ready`, once both answer.
-    A team's tracking server is its own MLflow UI, so none is started for it; nor with `mlflow_url`, the address at
-    which browsers reach one.
+    A team's tracking server is its own MLflow UI, so none is started for it.
+
+    Args:
+        port: The dashboard's port. By default 8501, or any free one.
+        host: Where the dashboard listens. It has no login.
+        mlflow_url: Link to the MLflow UI that browsers reach at this address, and start none.
+        on_ready: Called with the addresses once both answer. By default they are printed.
+
+    Returns:
+        The addresses that were served.
+
+    Example:
+        >>> import webbrowser
+        >>> fewseg.ui(on_ready=lambda addresses: webbrowser.open(addresses["dashboard"]))  # doctest: +SKIP
     """
-    stay_on_the_machine()
     if store.is_embedded():
         store.has_database()  # a damaged one is best reported from here
     port = _free_port(host, port, DASHBOARD_PORT)
     reachable = LOOPBACK if host == "0.0.0.0" else host
-    addresses = {"dashboard": f"http://{reachable}:{port}", "mlflow": redacted(mlflow_url or store.tracking_uri())}
+    addresses: Addresses = {
+        "dashboard": f"http://{reachable}:{port}",
+        "mlflow": redacted(mlflow_url or store.tracking_uri()),
+    }
     if host not in (LOOPBACK, "localhost"):
         warn(f"The dashboard has no login: whoever can reach port {port} on {host} can see the runs and their scans.")
     with suppress(KeyboardInterrupt), stop_requests(), ExitStack() as stack:
@@ -103,7 +122,7 @@ def exit_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _announce(addresses: dict[str, str]) -> None:
+def _announce(addresses: Addresses) -> None:
     say(f"The dashboard is at {addresses['dashboard']} and MLflow at {addresses['mlflow']}.")
 
 

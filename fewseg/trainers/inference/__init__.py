@@ -3,6 +3,7 @@
 model           `Model`: weights, plan and classes
 sliding_window  probabilities for a prepared scan
 predict         label maps for files
+in_memory       label maps for arrays and images
 scoring         a model's closing scores
 pseudo_labels   labelling the unlabelled scans during training
 suggest         which scans to label next

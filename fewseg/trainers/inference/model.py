@@ -19,6 +19,7 @@ from fewseg.imaging.planning.anatomy import keep_largest
 from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.prepare import SLAB_VOXELS, prepare_image
 from fewseg.trainers.data.resample import along, resize, restack, span, weights
+from fewseg.trainers.inference.in_memory import Image, Spacing, label_image
 from fewseg.trainers.inference.sliding_window import OVERLAP, Segmenter
 from fewseg.trainers.networks import Frame, NetworkSettings, build_network, network_options
 from fewseg.trainers.runtime import Runtime
@@ -89,6 +90,40 @@ class Model:
         if (tta, overlap) not in self._segmenters:
             self._segmenters[tta, overlap] = Segmenter(self.network, self.plan, self.runtime, tta, overlap)
         return self._segmenters[tta, overlap]
+
+    def predict(
+        self,
+        image: Image,
+        *,
+        spacing: Spacing = None,
+        tta: bool = True,
+        clean: bool = True,
+        overlap: float | None = None,
+    ) -> Image:
+        """Label a scan in memory, exactly as `fewseg.predict` labels its file.
+
+        Args:
+            image: A SimpleITK image, a nibabel image, or an array shaped (z, y, x) or (y, x), after a channel axis if
+                the model has several. An array has no orientation, so it must lie as the training scans did: if they
+                had one, with z towards the head, y towards the back and x towards the patient's left.
+            spacing: An array's voxel size in mm, in the order of its axes. Needed if the training scans had one.
+            tta: Average over the flips that the plan allows.
+            clean: Keep only the largest piece of each class that was one piece in training.
+            overlap: Least overlap of neighbouring windows, from 0 to 0.9.
+
+        Returns:
+            Your label values, as the same kind of object, on the same grid and with the same geometry.
+
+        Example:
+            >>> import SimpleITK as sitk
+            >>> model = fewseg.load_model("model")
+            >>> image = sitk.ReadImage("scans/images/synthetic_008.nii.gz")
+            >>> model.predict(image).GetSize()
+            (32, 32, 6)
+            >>> model.predict(sitk.GetArrayFromImage(image), spacing=image.GetSpacing()[::-1]).shape
+            (6, 32, 32)
+        """
+        return label_image(self, image, spacing, tta=tta, clean=clean, overlap=overlap)
 
     def segment(
         self,

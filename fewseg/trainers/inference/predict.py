@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
-
-from pydantic import Field
+from typing import Any, NotRequired, TypedDict, Unpack
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
@@ -14,23 +12,54 @@ from fewseg.imaging.io.dicom_seg import write_dicom_seg
 from fewseg.imaging.io.reading import Input, dicom_files, find_scans, read_scan
 from fewseg.imaging.io.writing import new_file, output_path, refuse_existing, write_labels, write_maps
 from fewseg.imaging.render.meshes import volumes, write_surfaces
-from fewseg.settings import Settings, validated
+from fewseg.settings import validated
+from fewseg.trainers.inference.in_memory import LabellingOptions
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.runtime import explain_out_of_memory, reuse_freed_memory
 
 
-class PredictOptions(Settings):
-    tta: bool = True
-    """Average over the flips that the plan allows."""
-    clean: bool = True
-    """Keep only the largest piece of each class that was one piece in training."""
-    overlap: float | None = Field(None, ge=0, le=0.9)
-    """Least overlap of neighbouring windows."""
+class PredictOptions(LabellingOptions):
     probabilities: bool = False
     uncertainty: bool = False
     dicom_seg: bool = False
     volumes: bool = False
     meshes: bool = False
+
+
+class PredictKeywords(TypedDict, total=False):
+    """The options of `predict`."""
+
+    tta: bool
+    """Average over the flips that the plan allows. On by default."""
+    clean: bool
+    """Keep only the largest piece of each class that was one piece in training. On by default."""
+    overlap: float | None
+    """Least overlap of neighbouring windows, from 0 to 0.9."""
+    probabilities: bool
+    """Also write the probability of each class."""
+    uncertainty: bool
+    """Also write an uncertainty map."""
+    dicom_seg: bool
+    """For DICOM scans, also write a DICOM SEG."""
+    volumes: bool
+    """Also write each class's volume to volumes.csv."""
+    meshes: bool
+    """Also write each class's surface."""
+
+
+class FailedScan(TypedDict):
+    input: str
+    error: str
+
+
+class Predictions(TypedDict):
+    outputs: list[str]
+    """A label map for each scan that was done."""
+    extras: list[str]
+    """The further files that the options asked for."""
+    failed: list[FailedScan]
+    job_id: NotRequired[str]
+    """If it ran as a job on a cluster."""
 
 
 def _predict_one(model: Model, item: Input, out: Path, options: PredictOptions) -> dict[str, Any]:
@@ -68,7 +97,7 @@ def predict_each(model: Model, items: Sequence[Input], out: Path, options: Predi
     return records
 
 
-def collect(records: Sequence[dict[str, Any]], out: Path) -> dict[str, Any]:
+def collect(records: Sequence[dict[str, Any]], out: Path) -> Predictions:
     """The result of `predict` from the records of `predict_each`; writes the table of volumes, if any."""
     done = [record for record in records if "output" in record]
     extras = [path for record in done for path in record["extras"]]
@@ -78,11 +107,13 @@ def collect(records: Sequence[dict[str, Any]], out: Path) -> dict[str, Any]:
         with new_file(table) as draft:
             draft.write_text(csv_text(rows), encoding="utf-8-sig")
         extras.append(str(table))
-    failed = [record for record in records if "error" in record]
+    failed = [FailedScan(input=record["input"], error=record["error"]) for record in records if "error" in record]
     return {"outputs": [record["output"] for record in done], "extras": extras, "failed": failed}
 
 
-def predict(model: Model, inputs: Sequence[str | Path], out: str | Path, **options: Any) -> dict[str, Any]:
-    """Label every scan in the files and folders `inputs`; `options` are those of `PredictOptions`."""
+def predict(
+    model: Model, inputs: Sequence[str | Path], out: str | Path, **options: Unpack[PredictKeywords]
+) -> Predictions:
+    """Label every scan in the files and folders `inputs`."""
     chosen, folder = validated(PredictOptions, options), Path(out).expanduser().absolute()
     return collect(predict_each(model, find_scans(inputs, model.plan.channels), folder, chosen), folder)

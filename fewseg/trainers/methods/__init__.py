@@ -38,7 +38,22 @@ METHODS: dict[str, type[Method]] = {
 
 
 def register_method(name: str, method: type[Method]) -> None:
-    """Make `method` available by `name` in this process. Other processes find it as `module:Class`."""
+    """Give your own method a short name in this process. Other processes find it as `module:Class`.
+
+    Args:
+        name: What `train` and `compare` then take as a method.
+        method: A subclass of `fewseg.trainers.methods.Method`; docs/methods.md shows how to write one.
+
+    Example:
+        >>> from fewseg.trainers.losses import segmentation_loss
+        >>> from fewseg.trainers.methods import Method
+        >>> class LabelsOnly(Method):
+        ...     def losses(self, batch):
+        ...         return {"supervised": segmentation_loss(self.student(batch.labelled), batch.labels)}
+        >>> fewseg.register_method("labels-only", LabelsOnly)
+        >>> fewseg.train("scans", method="labels-only", preset="quick", steps=2)["steps"]
+        2
+    """
     METHODS[name] = method
 
 

@@ -26,7 +26,7 @@ def _pick(file: h5py.File, key: str) -> Any:
     raise Refusal(f"it has no array named {key!r}, only {sorted(file)}. Store the {key} under that name.")
 
 
-def _shaped(stored: Any, channels: int | None) -> np.ndarray:
+def shaped(stored: Any, channels: int | None) -> np.ndarray:
     shape = stored.shape
     check_size(shape)
     if not 2 <= len(shape) <= 4:
@@ -46,10 +46,10 @@ def _shaped(stored: Any, channels: int | None) -> np.ndarray:
 
 def read(path: Path, label: bool, channels: int | None) -> Stored:
     if path.suffix.lower() == ".npy":
-        array, spacing = _shaped(np.lib.format.open_memmap(path, "r"), channels), None
+        array, spacing = shaped(np.lib.format.open_memmap(path, "r"), channels), None
     else:
         with h5py.File(path, locking=False) as file:
-            array = _shaped(_pick(file, "label" if label else "image"), channels)
+            array = shaped(_pick(file, "label" if label else "image"), channels)
             spacing = file.attrs.get("spacing_zyx")
     return Stored(array, Grid.plain(array.shape[1:], spacing))
 

@@ -41,19 +41,48 @@ def _voxels(path: Path, reader: Any) -> np.ndarray:
         raise Refusal(CUT_SHORT if place.path.is_file() else missing) from None
 
 
+def _grid(header: Any, components: int, channels: int | None) -> Grid:
+    """Of an image or a file's reader, unless its size is refused."""
+    size = header.GetSize()
+    check_size((*size, components))
+    check_fourth_axis(math.prod(size[3:]), channels)
+    axes = min(len(size), 3)
+    affine = np.eye(4)
+    affine[:axes, :axes] = (np.reshape(header.GetDirection(), (len(size), -1)) * header.GetSpacing())[:axes, :axes]
+    affine[:axes, 3] = header.GetOrigin()[:axes]
+    return Grid((*size, 1, 1)[2::-1], affine[:, [2, 1, 0, 3]])
+
+
+def _channels_first(voxels: np.ndarray, grid: Grid, components: int) -> np.ndarray:
+    return np.moveaxis(voxels.reshape(-1, *grid.shape, components), -1, 0).reshape(-1, *grid.shape)
+
+
 def load(path: Path, channels: int | None, kind: str = "") -> tuple[np.ndarray, Grid, Any]:
     """The voxels, their grid, and the reader, which holds the header."""
     reader = _reader(path, kind)
-    size, components = reader.GetSize(), reader.GetNumberOfComponents()
-    check_size((*size, components))
-    check_fourth_axis(math.prod(size[3:]), channels)
-    shape = (*size, 1, 1)[2::-1]
-    voxels = _voxels(path, reader).reshape(-1, *shape, components)
-    axes = min(len(size), 3)
-    affine = np.eye(4)
-    affine[:axes, :axes] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[:axes, :axes]
-    affine[:axes, 3] = reader.GetOrigin()[:axes]
-    return np.moveaxis(voxels, -1, 0).reshape(-1, *shape), Grid(shape, affine[:, [2, 1, 0, 3]]), reader
+    components = reader.GetNumberOfComponents()
+    grid = _grid(reader, components, channels)
+    return _channels_first(_voxels(path, reader), grid, components), grid, reader
+
+
+def from_image(image: Any, channels: int | None) -> Stored:
+    """A SimpleITK image, as `read` gives its file. The array may be a read-only view, valid while `image` lives."""
+    components = image.GetNumberOfComponentsPerPixel()
+    grid = _grid(image, components, channels)
+    voxels = sitk.GetArrayViewFromImage(image)
+    # ITK counts a complex number as two components, and NumPy as one.
+    return Stored(_channels_first(voxels, grid, 1 if voxels.dtype.kind == "c" else components), grid)
+
+
+def labels_like(image: Any, labels: np.ndarray) -> Any:
+    """(z, y, x) `labels` as a SimpleITK image with the geometry of `image`, and none of its metadata."""
+    dims = image.GetDimension()
+    axes = min(dims, 3)
+    result = sitk.GetImageFromArray(labels.reshape(labels.shape[-axes:]), isVector=False)
+    result.SetSpacing(image.GetSpacing()[:axes])
+    result.SetOrigin(image.GetOrigin()[:axes])
+    result.SetDirection(np.reshape(image.GetDirection(), (dims, dims))[:axes, :axes].ravel().tolist())
+    return result
 
 
 def _from_layers(layers: np.ndarray, header: dict[str, str]) -> tuple[np.ndarray, dict[int, str]]:

@@ -10,6 +10,7 @@ from typing import Any
 import nibabel
 import numpy as np
 from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
 
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.io.formats import Refusal, Stored, check_fourth_axis, check_size, fill
@@ -54,36 +55,80 @@ def _segments(header: Any) -> dict[int, str]:
     return {}
 
 
-def read(path: Path, label: bool, channels: int | None) -> Stored:
-    with _opened(path) as (header, file):
-        size = header.get_data_shape()
-        check_size(size)
-        shape, volumes = (*size, 1, 1)[2::-1], math.prod(size[3:])
-        if size[3:4] != (1,):  # NIfTI keeps the components of a vector on the fifth axis
-            check_fourth_axis(volumes, channels)
-        array = np.empty((volumes, *shape), header.get_data_dtype())
-        file.seek(header.get_data_offset() or header.single_vox_offset)
-        fill(file, array)
-    slope, intercept = header.get_slope_inter()
+def _shape(size: tuple[int, ...], channels: int | None) -> tuple[int, ...]:
+    """(volumes, z, y, x) for a NIfTI's own (x, y, z, ...)."""
+    check_size(size)
+    volumes = math.prod(size[3:])
+    if size[3:4] != (1,):  # NIfTI keeps the components of a vector on the fifth axis
+        check_fourth_axis(volumes, channels)
+    return volumes, *(*size, 1, 1)[2::-1]
+
+
+def _stored(array: np.ndarray, header: Any, slope: float | None, intercept: float | None) -> Stored:
     if array.dtype.names:
         array = np.concatenate([array[colour] for colour in "RGB"])
     elif slope is not None and (slope, intercept) != (1, 0):
         array = np.multiply(array, slope, dtype=np.float32)
         array += intercept
-    return Stored(array, _grid(header, shape), segments=_segments(header))
+    return Stored(array, _grid(header, array.shape[1:]), segments=_segments(header))
+
+
+def read(path: Path, label: bool, channels: int | None) -> Stored:
+    with _opened(path) as (header, file):
+        array = np.empty(_shape(header.get_data_shape(), channels), header.get_data_dtype())
+        file.seek(header.get_data_offset() or header.single_vox_offset)
+        fill(file, array)
+    return _stored(array, header, *header.get_slope_inter())
+
+
+def _header_of(image: Any) -> Any:
+    """The NIfTI header that `image` would be saved with. Its own may lag behind its affine."""
+    kind = type(image) if isinstance(image, nibabel.Nifti1Pair) else nibabel.Nifti1Image
+    return kind.from_image(image).header
+
+
+def from_image(image: Any, channels: int | None) -> Stored:
+    """A nibabel image, as `read` gives its file. The array is read-only."""
+    shape, voxels = _shape(image.shape, channels), image.dataobj
+    scaling = image.header.get_slope_inter() if isinstance(image, nibabel.Nifti1Pair) else (None, None)
+    # Loading moves the scaling into the proxy, which would apply it with other rounding than `read`.
+    if scaling[0] is None and type(voxels) is ArrayProxy:
+        voxels, scaling = voxels.get_unscaled(), (voxels.slope, voxels.inter)
+    array = np.asarray(voxels).T.reshape(shape)
+    array.flags.writeable = False
+    return _stored(array, _header_of(image), *scaling)
+
+
+def _header_like(model: Any, shape: tuple[int, ...]) -> Any:
+    """A header for an array of `shape`, (volumes, z, y, x), on the grid of the header `model`.
+
+    Copied field by field: readers differ on qform and sform, and the other fields may name the patient.
+    """
+    header, size = type(model)(), shape[:0:-1]
+    header.set_data_shape(size[: len(model.get_data_shape())] if shape[0] == 1 else (*size, shape[0]))
+    for key in _GEOMETRY:
+        header[key] = model[key]
+    return header
+
+
+def labels_like(image: Any, labels: np.ndarray) -> Any:
+    """(z, y, x) `labels` as a nibabel image of the class and geometry of `image`."""
+    voxels = labels.T.reshape(image.shape[:3])
+    if not isinstance(image, nibabel.Nifti1Pair):
+        # The older formats have no unsigned type but the byte.
+        return type(image)(voxels if voxels.dtype == np.uint8 else voxels.astype(np.int32), image.affine)
+    header = _header_like(_header_of(image), (1, *labels.shape))
+    header.set_data_dtype(labels.dtype)
+    return type(image)(voxels, image.affine, header)
 
 
 def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
-    shape = array.shape[:0:-1]
-    if like:  # Copied field by field: readers differ on qform and sform, and the other fields may name the patient.
+    if like:
         with _opened(like) as (model, _):
-            header = type(model)()
-        header.set_data_shape(shape[: len(model.get_data_shape())] if len(array) == 1 else (*shape, len(array)))
-        for key in _GEOMETRY:
-            header[key] = model[key]
+            header = _header_like(model, array.shape)
     else:
         header = nibabel.Nifti1Header()
-        header.set_data_shape(shape if len(array) == 1 else (*shape, len(array)))
+        header.set_data_shape(array.shape[:0:-1] if len(array) == 1 else array.shape[::-1])
         header.set_xyzt_units("mm")
         header.set_qform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
         header.set_sform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
