@@ -115,10 +115,12 @@ def compare(
     from fewseg.platform.spectral_runs import compare
 
     settings = _settings(assignments, clusters=clusters, variable=variable, bin_axis=bin_axis, shape=shape)
-    choices = {"methods": methods, "reductions": reductions, "energies": energies}
+    choices: dict[str, Any] = {"methods": methods, "reductions": reductions, "energies": energies}
     result = compare(bins, truth, air=air, out=out, overwrite=overwrite, **choices, **settings)
-    names, scores = ("method", "reduce", "energy", "clusters"), ("homogeneity", "completeness", "v_measure")
-    rows = [[*(row[key] for key in names), *(_rounded(row[key]) for key in scores)] for row in result["rows"]]
+    rows = []
+    for row in result["rows"]:
+        scores = row["homogeneity"], row["completeness"], row["v_measure"]
+        rows.append([row["method"], row["reduce"], row["energy"], row["clusters"], *map(_rounded, scores)])
     for error in dict.fromkeys(row["error"] for row in result["rows"] if row["error"]):
         say(error)
     columns = ["Method", "Reduction", "Energy", "Clusters", "Homog.", "Compl.", "V-measure"]

@@ -1,19 +1,55 @@
 """A spectral comparison as an MLflow run."""
 
 import io
-from typing import Any
+from os import PathLike
+from typing import Unpack
+
+import numpy as np
 
 from fewseg.files import csv_text
 from fewseg.platform.tracking import tracker
 from fewseg.spectral import comparison
+from fewseg.spectral.bins import Bins
+from fewseg.spectral.comparison import Names, SpectralComparison
+from fewseg.spectral.io.reading import Source
 from fewseg.spectral.render import plots
-from fewseg.spectral.settings import SpectralSettings
+from fewseg.spectral.segmentation import Mask
+from fewseg.spectral.settings import SharedKeywords, SpectralSettings
 
 
-def compare(bins: Any, truth: Any, **options: Any) -> dict[str, Any]:
-    """`fewseg.spectral.compare`, and the `run_id` under which its scores are logged.
+class ComparisonKeywords(SharedKeywords, total=False):
+    """The keyword arguments of `fewseg.spectral.compare`."""
+
+    air: Source | np.ndarray | None
+    methods: Names
+    reductions: Names
+    energies: Names
+    out: str | PathLike | None
+    overwrite: bool
+
+
+class LoggedComparison(SpectralComparison):
+    run_id: str
+
+
+def compare(bins: Source | np.ndarray | Bins, truth: Mask, **options: Unpack[ComparisonKeywords]) -> LoggedComparison:
+    """`fewseg.spectral.compare`, with its scores logged as an MLflow run.
 
     The store may be a team's, so it gets no file names and no picture of the image.
+
+    Args:
+        bins: One file a bin, a folder of them, one stack, an array or `Bins`.
+        truth: The mask to score against.
+        **options: The other arguments of `fewseg.spectral.compare`.
+
+    Returns:
+        A row for each combination, best first, and the run's id.
+
+    Example:
+        >>> from fewseg.platform import results, spectral_runs
+        >>> result = spectral_runs.compare("counts.npy", "mask.npy", air="air.npy", methods="kmeans", energies="se")
+        >>> results.get_run(result["run_id"])["kind"]
+        'spectral'
     """
     params = {key: value for key, value in options.items() if key in SpectralSettings.model_fields}
     run = tracker.start("spectral", "spectral comparison", params=params)
@@ -32,4 +68,4 @@ def compare(bins: Any, truth: Any, **options: Any) -> dict[str, Any]:
         for name, figure in plots.score_charts(rows).items():
             figure.savefig(picture := io.BytesIO())
             run.log_bytes(name, picture.getvalue())
-    return result | {"run_id": run.id}
+    return {**result, "run_id": run.id}

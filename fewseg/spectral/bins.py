@@ -12,14 +12,24 @@ from fewseg.spectral.settings import Preparation
 
 @dataclass(frozen=True)
 class Bins:
-    """`values` is (bins, rows, columns) or (bins, *three axes): attenuation or, with `air`, counts."""
+    """A spectral image in memory.
+
+    Args:
+        values: Attenuation or, with `air`, counts: (bins, rows, columns) or (bins, slices, rows, columns).
+        air: The air scan, bins first: the image's shape, one frame for a stack, or one number a bin.
+        no_data: A value that means "not measured".
+        header: A NIfTI header for the labels to inherit.
+
+    Example:
+        >>> import numpy as np
+        >>> fewseg.spectral.Bins(np.load("counts.npy"), air=np.load("air.npy")).shape
+        (64, 96)
+    """
 
     values: np.ndarray
     air: np.ndarray | None = None
     no_data: float | None = None
-    """A value that the file declares to mean "not measured"."""
     header: Any = None
-    """The NIfTI header that the labels inherit."""
 
     def __post_init__(self) -> None:
         values = self.values

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import product
 from os import PathLike
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -19,14 +19,41 @@ from fewseg.spectral.io.outputs import Writer, claim, publish
 from fewseg.spectral.io.reading import Source, load_mask
 from fewseg.spectral.model import Model
 from fewseg.spectral.render.pictures import overlay
-from fewseg.spectral.scores import scores
+from fewseg.spectral.scores import UNSCORED, OptionalScores, scores
 from fewseg.spectral.segmentation import Mask, as_bins
-from fewseg.spectral.settings import ENERGIES, MAX_CLUSTERS, METHODS, REDUCTIONS, Preparation, SpectralSettings
+from fewseg.spectral.settings import (
+    ENERGIES,
+    MAX_CLUSTERS,
+    METHODS,
+    REDUCTIONS,
+    Preparation,
+    SharedKeywords,
+    SpectralSettings,
+)
 
 TABLE = "comparison.csv"
 PLOTS = ("reductions.png", "energies.png", "components.png", "cluster_count.png", "overlays.png")
 HELD = 2**24  # values
 Names = str | Sequence[str] | None
+
+
+class Combination(OptionalScores):
+    method: str
+    reduce: str | None
+    energy: str
+    clusters: int | None
+    """How many were found."""
+    seconds: float | None
+    error: str | None
+    """Why the combination has no scores."""
+
+
+class SpectralComparison(TypedDict):
+    rows: list[Combination]
+    """Best first."""
+    best: Combination
+    files: list[str]
+    """What was written to `out`."""
 
 
 def _names(given: Names, every: Sequence[str]) -> Sequence[str]:
@@ -70,11 +97,32 @@ def compare(
     energies: Names = None,
     out: str | PathLike | None = None,
     overwrite: bool = False,
-    **settings: Any,
-) -> dict[str, Any]:
-    """Score every combination against `truth`, best first. With `out`, write the table and the paper's plots there.
+    **settings: Unpack[SharedKeywords],
+) -> SpectralComparison:
+    """Score methods x reductions x energies against a mask.
 
     Unless `clusters` is given, the paper's methods are told the mask's number of classes; potts is not.
+
+    Args:
+        bins: One file a bin, a folder of them, one stack, an array or `Bins`.
+        truth: The mask to score against.
+        air: The air scan, if the bins are counts: paths if they are paths, else an array.
+        methods: Such as "potts,bgmm" or a list. By default all.
+        reductions: Such as "pca,none". By default all.
+        energies: Such as "se,me". By default all.
+        out: A folder for the table and the paper's plots.
+        overwrite: Replace earlier results in `out`.
+        **settings: The `SpectralSettings` that all the combinations share.
+
+    Returns:
+        A row for each combination, best first.
+
+    Example:
+        >>> result = fewseg.spectral.compare(
+        ...     "counts.npy", "mask.npy", air="air.npy", methods="potts,kmeans", reductions="none", energies="me"
+        ... )
+        >>> [row["method"] for row in result["rows"]]
+        ['potts', 'kmeans']
     """
     given = {key: value for key, value in settings.items() if value is not None}
     if single := {"method", "reduce", "energy"} & set(given):
@@ -84,29 +132,36 @@ def compare(
     loaded = as_bins(bins, air, spec)
     mask = load_mask(truth, loaded.shape)
     classes = min(len({value for value in np.unique(mask).tolist() if value >= 0} - {spec.ignore}), MAX_CLUSTERS)
-    rows: list[dict[str, Any]] = []
+    rows: list[Combination] = []
     best: dict[str, tuple[float, np.ndarray]] = {}
     prepared = lru_cache(2)(partial(_prepared, loaded))  # an energy mode, with and without smoothing
     for trial in track(_trials(given, len(loaded.values), methods, reductions, energies), "Comparing"):
         if not trial.clusters and trial.method not in ("potts", "meanshift", "hdbscan"):
             trial = trial.model_copy(update={"clusters": classes or None})
-        row: dict[str, Any] = {"method": trial.method, "reduce": trial.reduce, "energy": trial.energy}
-        row |= dict.fromkeys(("clusters", "homogeneity", "completeness", "v_measure", "seconds", "error"))
+        row: Combination = {
+            "method": trial.method,
+            "reduce": trial.reduce,
+            "energy": trial.energy,
+            "clusters": None,
+            **UNSCORED,
+            "seconds": None,
+            "error": None,
+        }
         rows.append(row)
         try:
             image, sample = prepared(Preparation(**trial.model_dump(include=set(Preparation.model_fields))))
             start = time.perf_counter()
             labels = Model.fit(image, sample, trial).label(image)[0]
-            row |= {"seconds": time.perf_counter() - start, **scores(mask, labels, spec.ignore)}
+            seconds, scored = time.perf_counter() - start, scores(mask, labels, spec.ignore)
         except FewsegError as error:
             row["error"] = str(error)
             continue
-        row["clusters"] = int(np.count_nonzero(np.bincount(labels.ravel() + 1)[1:]))
-        if folder and row["v_measure"] > best.get(trial.method, (-1,))[0]:
-            best[trial.method] = row["v_measure"], overlay(image, labels, [])
+        row |= {"clusters": int(np.count_nonzero(np.bincount(labels.ravel() + 1)[1:])), "seconds": seconds, **scored}
+        if folder and scored["v_measure"] > best.get(trial.method, (-1,))[0]:
+            best[trial.method] = scored["v_measure"], overlay(image, labels, [])
     if all(row["error"] for row in rows):
         raise FewsegError(rows[0]["error"])
-    rows.sort(key=lambda row: 1 if row["error"] else -row["v_measure"])
+    rows.sort(key=lambda row: 1 if row["v_measure"] is None else -row["v_measure"])
     files = []
     if folder:
         from fewseg.spectral.render import plots

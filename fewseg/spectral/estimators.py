@@ -31,18 +31,46 @@ class _Segmenter(ClusterMixin, BaseEstimator):
     def score(self, X: np.ndarray | Bins, y: np.ndarray) -> float:
         """The V-measure against the mask `y`."""
         check_is_fitted(self)
-        return (run(X, truth=y, model=self.model_).scores or {})["v_measure"]
+        scores = run(X, truth=y, model=self.model_).scores
+        assert scores is not None
+        return scores["v_measure"]
 
 
 class PottsMixture(_Segmenter):
-    """The default method: a mixture with a spatial prior and a drifting background, which counts its clusters."""
+    """The default method, as a scikit-learn estimator: a mixture with a spatial prior and a drifting background.
+
+    `fit`, `predict` and `score` take `Bins`, or an array shaped (bins, rows, columns) or (bins, slices, rows, columns).
+
+    Args:
+        n_clusters: The number of clusters. By default it counts them.
+        geometry: In a "projection", regions that differ only in thickness are joined; in "ct" they are kept apart.
+        energy: Sum all bins ("se"), sum the lower and the upper half ("de"), or keep each ("me").
+
+    Example:
+        >>> fewseg.spectral.PottsMixture().fit(fewseg.spectral.phantom().bins).n_clusters_
+        5
+    """
 
     def __init__(self, n_clusters: int | None = None, *, geometry: str = "auto", energy: str = "me") -> None:
         self.n_clusters, self.geometry, self.energy = n_clusters, geometry, energy
 
 
 class PaperClustering(_Segmenter):
-    """Smoothing, a reduction, and one of the paper's methods."""
+    """Smoothing, a reduction, and one of the paper's methods, as an estimator like `PottsMixture`.
+
+    Args:
+        method: "kmeans", "meanshift", "spectral", "ward", "hdbscan", "gmm", "birch", "bgmm", "ibgmm" or "otsu".
+        n_clusters: The number of clusters. By default the method chooses.
+        reduce: "pca", "ica", "nmf" or "none".
+        n_components: Dimensions that the reduction keeps.
+        energy: Sum all bins ("se"), sum the lower and the upper half ("de"), or keep each ("me").
+        smooth: Sigma of a Gaussian blur, in pixels.
+        random_state: Seed of the random numbers.
+
+    Example:
+        >>> fewseg.spectral.PaperClustering("kmeans", 2).fit_predict(fewseg.spectral.phantom().bins).shape
+        (64, 96)
+    """
 
     def __init__(
         self,

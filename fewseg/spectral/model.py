@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fewseg.errors import FewsegError
+from fewseg.files import require_paths
 from fewseg.settings import validated
 from fewseg.spectral import grid
 from fewseg.spectral.baselines import classic
@@ -26,6 +27,8 @@ MAX_FILE_BYTES = 2**28
 
 @dataclass(frozen=True)
 class Model:
+    """A fitted model, for the `model` of `run`. `save(path)` writes it, and `Model.load(path)` reads it."""
+
     settings: SpectralSettings
     bins: int
     counts: bool
@@ -84,6 +87,7 @@ class Model:
     @classmethod
     def load(cls, path: str | Path) -> "Model":
         """From `model.npz`, or the folder that holds it."""
+        require_paths(path=path)
         path = Path(path).expanduser()
         path = path / "model.npz" if path.is_dir() else path
         try:

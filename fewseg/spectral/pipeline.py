@@ -10,29 +10,45 @@ import numpy as np
 from fewseg.errors import FewsegError
 from fewseg.spectral import grid, sampling
 from fewseg.spectral.baselines import classic
-from fewseg.spectral.baselines.boxes import find_boxes
+from fewseg.spectral.baselines.boxes import Box, find_boxes
 from fewseg.spectral.baselines.reduction import reduction
 from fewseg.spectral.bins import Bins, Image
 from fewseg.spectral.io.reading import load_mask
-from fewseg.spectral.materials.clusters import describe
+from fewseg.spectral.materials.clusters import Cluster, describe
 from fewseg.spectral.model import Model
-from fewseg.spectral.scores import scores
+from fewseg.spectral.scores import UNSCORED, ClusterScores, OptionalScores, scores
 from fewseg.spectral.settings import MAX_CLUSTERS, Layout, SpectralSettings
 
 # Settings that concern an image rather than the model applied to it.
 OF_THE_IMAGE = {*Layout.model_fields, "edges", "ignore", "crop", "repair", "no_data"}
 
 
+class Summary(OptionalScores):
+    clusters: int
+    """How many clusters have pixels."""
+    bins: int
+    shape: list[int]
+    unclassified: int
+    """Pixels that are cropped or have no data."""
+    table: list[Cluster]
+    boxes: list[Box]
+    notes: list[str]
+    settings: dict[str, Any]
+    """The `SpectralSettings`, with the method's defaults filled in."""
+
+
 @dataclass(frozen=True)
 class Result:
-    """The table, boxes and pictures are computed when first asked for."""
+    """What `run` returns. The table, boxes and pictures are computed when first asked for."""
 
     labels: np.ndarray
     """Each pixel's cluster; -1 is unclassified."""
     confidence: np.ndarray
     """The probability of that cluster: 0 if unclassified, NaN for a method that has none."""
-    scores: dict[str, float] | None
+    scores: ClusterScores | None
+    """Against the truth, if one was given."""
     model: Model
+    """To label other images with."""
     settings: SpectralSettings
     image: Image
     sample: sampling.Sample
@@ -40,12 +56,12 @@ class Result:
     """Whether the model was fitted to another image."""
 
     @cached_property
-    def table(self) -> list[dict[str, Any]]:
-        """A row a cluster: cluster, pixels, share, confidence, spectrum, material, matches."""
+    def table(self) -> list[Cluster]:
+        """A row for each cluster that has pixels."""
         return describe(self.image.bins, self.labels, self.confidence, self.sample, self.settings)
 
     @cached_property
-    def boxes(self) -> list[dict[str, Any]]:
+    def boxes(self) -> list[Box]:
         """The objects of every cluster but the largest, which is taken as the background."""
         background = max(self.table, key=lambda row: row["pixels"])
         return find_boxes(self.labels, [row["cluster"] for row in self.table if row is not background])
@@ -85,10 +101,10 @@ class Result:
 
         return overlay(self.image, self.labels, self.boxes, index)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         return {
             "clusters": len(self.table),
-            **(self.scores or dict.fromkeys(("homogeneity", "completeness", "v_measure"))),
+            **(self.scores or UNSCORED),
             "bins": self.model.bins,
             "shape": list(self.labels.shape),
             "unclassified": self.unclassified,
@@ -107,9 +123,23 @@ def run(
     seeds: np.ndarray | None = None,
     model: Model | None = None,
 ) -> Result:
-    """Segment `bins`, shaped (bins, *image), with a new model or a fitted one.
+    """Segment a spectral image in memory, with a new model or a fitted one.
 
-    `seeds` is 0 except where the user marked a region; the clusters then bear the regions' numbers.
+    Args:
+        bins: The image: `Bins`, or attenuation shaped (bins, rows, columns) or (bins, slices, rows, columns).
+        settings: How to cluster.
+        truth: A mask to score against.
+        seeds: A mask that is 0 except where you marked a region. The clusters then bear the regions' numbers.
+        model: The model of an earlier result, to apply instead of fitting one.
+
+    Returns:
+        The labels, with their confidence, clusters, boxes and scores.
+
+    Example:
+        >>> phantom = fewseg.spectral.phantom()
+        >>> result = fewseg.spectral.run(phantom.bins, truth=phantom.mask)
+        >>> result.labels.shape, result.scores["v_measure"] > 0.9
+        ((64, 96), True)
     """
     bins, settings = bins if isinstance(bins, Bins) else Bins(np.asarray(bins)), settings or SpectralSettings()
     if model:
@@ -155,7 +185,19 @@ def _checked_seeds(seeds: np.ndarray) -> np.ndarray:
 
 
 def seed_mask(shape: Sequence[int], regions: Iterable[tuple[int, Sequence[int], Sequence[int]]]) -> np.ndarray:
-    """Seeds from boxes, each (number from 1, start, stop) with an index for each axis; `stop` is exclusive."""
+    """Make the `seeds` of `run` or `segment` from boxes.
+
+    Args:
+        shape: The image's shape, without its bins.
+        regions: For each box, its number from 1, its start and its exclusive stop, with an index for each axis.
+
+    Returns:
+        A mask that holds each box's number, and 0 elsewhere.
+
+    Example:
+        >>> fewseg.spectral.seed_mask((2, 4), [(1, (0, 0), (1, 2)), (2, (1, 3), (2, 4))]).tolist()
+        [[1, 1, 0, 0], [0, 0, 0, 2]]
+    """
     seeds = np.zeros(shape, np.int16)
     for number, start, stop in regions:
         fits = len(start) == len(stop) == len(shape) and all(

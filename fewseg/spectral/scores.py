@@ -1,6 +1,7 @@
 """Homogeneity, completeness and V-measure (Rosenberg and Hirschberg, 2007), counted block by block."""
 
 from collections import Counter
+from typing import TypedDict
 
 import numpy as np
 
@@ -8,7 +9,27 @@ from fewseg.errors import FewsegError
 from fewseg.spectral import grid
 
 
-def scores(truth: np.ndarray, labels: np.ndarray, ignore: int | None = None) -> dict[str, float]:
+class ClusterScores(TypedDict):
+    homogeneity: float
+    completeness: float
+    v_measure: float
+
+
+class OptionalScores(TypedDict):
+    """Each is in 0..1, or None if nothing was scored."""
+
+    homogeneity: float | None
+    """1 if each cluster holds one class only."""
+    completeness: float | None
+    """1 if each class lies in one cluster only."""
+    v_measure: float | None
+    """The harmonic mean of the two."""
+
+
+UNSCORED: OptionalScores = {"homogeneity": None, "completeness": None, "v_measure": None}
+
+
+def scores(truth: np.ndarray, labels: np.ndarray, ignore: int | None = None) -> ClusterScores:
     """Over the pixels that are classified, and whose truth is neither negative nor `ignore`."""
     pairs: Counter[int] = Counter()
     for window in grid.blocks(labels.shape):

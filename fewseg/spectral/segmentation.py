@@ -3,19 +3,19 @@
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.files import csv_text, save_array
+from fewseg.files import csv_text, require_paths, save_array
 from fewseg.settings import validated
 from fewseg.spectral.bins import Bins
 from fewseg.spectral.io.outputs import Writer, claim, publish
 from fewseg.spectral.io.reading import Source, load_bins, load_mask
 from fewseg.spectral.model import Model
-from fewseg.spectral.pipeline import Result, run
-from fewseg.spectral.settings import SpectralSettings
+from fewseg.spectral.pipeline import Result, Summary, run
+from fewseg.spectral.settings import SpectralKeywords, SpectralSettings
 
 FORMAT = 1
 Mask = str | PathLike | np.ndarray
@@ -29,6 +29,24 @@ FILES = {
     "result": "result.json",
 }
 TIFF, NIFTI = "labels.tif", "labels.nii.gz"
+
+
+class Segmentation(Summary):
+    """A summary, and the paths of the files that were written."""
+
+    labels: str
+    """Each pixel's cluster, as .npy; -1 is unclassified."""
+    label_image: str
+    """The same as TIFF, or as NIfTI if the bins were."""
+    confidence: str
+    """The probability of each pixel's cluster, as .npy."""
+    overlay: str
+    clusters_csv: str
+    boxes_csv: str
+    model: str
+    """To give as `model` for another image."""
+    result: str
+    """The summary, as JSON."""
 
 
 def as_bins(bins: Source | np.ndarray | Bins, air: Source | np.ndarray | None, settings: SpectralSettings) -> Bins:
@@ -55,9 +73,29 @@ def segment(
     seeds: Mask | None = None,
     model: str | PathLike | None = None,
     overwrite: bool = False,
-    **settings: Any,
-) -> dict[str, Any]:
-    """Segment a spectral image into materials and write the results to `out`. `settings` are `SpectralSettings`."""
+    **settings: Unpack[SpectralKeywords],
+) -> Segmentation:
+    """Find the materials in a spectral image, and write the labels, a picture, tables and the model to a folder.
+
+    Args:
+        bins: One file a bin, a folder of them, one stack, an array or `Bins`.
+        out: The folder for the results.
+        air: The air scan, if the bins are counts: paths if they are paths, else an array.
+        truth: A mask to score against.
+        seeds: A mask with a few pixels of each material marked 1, 2, ...
+        model: The model.npz of an earlier result, to apply instead of fitting one.
+        overwrite: Replace earlier results in `out`.
+        **settings: Any of the `SpectralSettings`.
+
+    Returns:
+        The clusters, their scores, and the paths of the files.
+
+    Example:
+        >>> result = fewseg.spectral.segment("counts.npy", "materials", air="air.npy", truth="mask.npy")
+        >>> result["clusters"], result["labels"]
+        (5, '.../materials/labels.npy')
+    """
+    require_paths("To apply a model in memory, use `run`.", model=model)
     spec = validated(SpectralSettings, {key: value for key, value in settings.items() if value is not None})
     folder = claim(out, [*FILES.values(), TIFF, NIFTI], overwrite, inputs=(truth, seeds))
     fitted = Model.load(Path(model)) if model else None
@@ -66,14 +104,14 @@ def segment(
     return write(run(loaded, spec, truth=truth, seeds=seeds, model=fitted), folder)
 
 
-def write(result: Result, folder: Path) -> dict[str, Any]:
+def write(result: Result, folder: Path) -> Segmentation:
     """Write every file of a result into `folder`, and return its summary with their paths."""
     from PIL import Image
 
     header = result.image.bins.header
     names = FILES | {"label_image": TIFF if header is None else NIFTI}
-    summary = result.summary() | {key: str(folder / name) for key, name in names.items()}
-    portable = result.summary() | {"format": FORMAT}
+    summary = result.summary()
+    portable = {**summary, "format": FORMAT}
     writers: dict[str, Writer] = {
         "labels": lambda path: save_array(path, result.labels),
         "label_image": lambda path: _write_label_image(path, result.labels, header),
@@ -86,7 +124,7 @@ def write(result: Result, folder: Path) -> dict[str, Any]:
     }
     stale = (TIFF, NIFTI) if (folder / FILES["result"]).exists() else ()  # or that file is the user's own
     publish(folder, {names[key]: writer for key, writer in writers.items()}, stale)
-    return summary
+    return cast(Segmentation, summary | {key: str(folder / name) for key, name in names.items()})
 
 
 def _numbered(name: str, values: list[Any], first: int) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The settings of a spectral segmentation."""
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 
@@ -47,7 +48,12 @@ class Preparation(Settings):
 
 
 class SpectralSettings(Preparation, Layout):
-    """How to cluster."""
+    """How to cluster. An unknown or invalid setting is an error.
+
+    Example:
+        >>> fewseg.spectral.SpectralSettings(method="bgmm", clusters=3).resolved().reduce
+        'pca'
+    """
 
     method: Method = "potts"
     """The clustering method."""
@@ -85,3 +91,30 @@ class SpectralSettings(Preparation, Layout):
         own = (0.0, "none", 16) if self.method == "potts" else (0.5, "pca", 2)
         pairs = zip(("smooth", "reduce", "most"), own, strict=True)
         return self.model_copy(update={key: value for key, value in pairs if getattr(self, key) is None})
+
+
+class SharedKeywords(TypedDict, total=False):
+    """The `SpectralSettings` that a comparison does not vary. None means the default."""
+
+    variable: str | None
+    bin_axis: int | Literal["first", "last", "none"] | None
+    shape: Sequence[int] | str | None
+    crop: int | None
+    repair: bool | None
+    smooth: float | None
+    no_data: float | None
+    components: int | None
+    clusters: int | None
+    most: int | None
+    geometry: Literal["auto", "projection", "ct"] | None
+    edges: Sequence[float] | str | None
+    ignore: int | None
+    seed: int | None
+
+
+class SpectralKeywords(SharedKeywords, total=False):
+    """Every one of the `SpectralSettings`."""
+
+    method: str | None
+    reduce: str | None
+    energy: str | None

@@ -15,9 +15,28 @@ def command_line(
     *,
     air: Sequence[object] = (),
     out: object = "out",
-    **files: object,
+    truth: object = None,
+    seeds: object = None,
+    model: object = None,
 ) -> str:
-    """`files` may name `truth`, `seeds` and `model`."""
+    """Spell out the `fewseg spectral segment` command that repeats a result.
+
+    Args:
+        settings: The result's settings. Only those that differ from the defaults are named.
+        bins: The paths of the bins.
+        air: The paths of the air scan.
+        out: The folder for the results.
+        truth: The path of a mask to score against.
+        seeds: The path of a mask of seeds.
+        model: The path of a fitted model.
+
+    Returns:
+        One line, quoted for a POSIX shell.
+
+    Example:
+        >>> fewseg.spectral.command_line(fewseg.spectral.SpectralSettings(clusters=3), ["counts.npy"], air=["air.npy"])
+        'fewseg spectral segment counts.npy --air air.npy --clusters 3 --out out'
+    """
 
     def path(name: object) -> str:
         return f"./{name}" if str(name).startswith("-") else str(name)
@@ -28,6 +47,6 @@ def command_line(
         if value != usual[key]:
             text = ",".join(f"{number:.12g}" for number in value) if isinstance(value, tuple) else str(value)
             words += [f"--{key.replace('_', '-')}", text] if key in OPTIONS else ["--set", f"{key}={text}"]
-    for key, name in (files | {"out": out}).items():
+    for key, name in {"truth": truth, "seeds": seeds, "model": model, "out": out}.items():
         words += [f"--{key}", path(name)] if name else []
     return shlex.join(words)

@@ -56,6 +56,7 @@ def stated(
     config: str | Path | None = None, settings: Mapping[str, Any] | None = None, **options: Any
 ) -> dict[str, Any]:
     """What the user has set, nested. Later layers win: the `config` file, `train`'s `options`, `settings`."""
+    require_paths("Give a YAML or JSON file, or pass a dict as `settings`.", config=config)
     given = {
         "data.labelled" if key == "labelled" else key: value for key, value in options.items() if value is not None
     }

@@ -1,6 +1,7 @@
 """The tabs of the Spectral page: a result, the bins, seed regions, and the comparison of methods."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -185,7 +186,7 @@ def _comparison(source: SpectralInput, settings: SpectralSettings, identity: str
         _ranked("Stored comparison", views.stored_rows(record))
 
 
-def _ranked(name: str, rows: list[dict[str, Any]]) -> None:
+def _ranked(name: str, rows: Sequence[Mapping[str, Any]]) -> None:
     best: dict[str, float] = {}
     for row in rows:
         if row["v_measure"] is not None:

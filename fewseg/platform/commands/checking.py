@@ -36,6 +36,6 @@ def check(
         >>> report["labelled"], report["unlabelled"], report["classes"], report["problems"]
         (5, 3, [0, 1, 2, 3, 4], [])
     """
-    require_paths(config=config, out=out)
+    require_paths(out=out)
     folder = s3.local(data) if s3.is_s3(data) else data
     return data_check.check(folder, labelled=labelled, preset=preset, config=config, settings=settings, out=out)

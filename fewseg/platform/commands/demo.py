@@ -12,6 +12,7 @@ from fewseg.imaging.phantom import write_phantom
 from fewseg.platform import spectral_runs
 from fewseg.platform.commands.training import train
 from fewseg.platform.sweeps.tuning import tune
+from fewseg.spectral.segmentation import Segmentation
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.scoring import draw_cases
 
@@ -45,7 +46,7 @@ def demo(steps: int = 500) -> dict[str, Any]:
     }
 
 
-def _spectral(folder: Path) -> dict[str, Any]:
+def _spectral(folder: Path) -> Segmentation:
     phantom = spectral.phantom()
     spectral_runs.compare(phantom.bins, phantom.mask, methods="potts,kmeans,bgmm", reductions="pca", energies="me")
     return spectral.segment(phantom.bins, folder, truth=phantom.mask, edges=phantom.edges)

@@ -19,7 +19,7 @@ from fewseg.platform.sweeps.search_space import Params, Space
 from fewseg.platform.sweeps.sweep import Agenda, Job, can_go_on, checked_data, destination, dotted, stoppable
 from fewseg.platform.tracking import reports, store, studies, tracker
 from fewseg.settings import merged, read_settings
-from fewseg.trainers.presets import stated
+from fewseg.trainers.presets import source_of, stated
 from fewseg.trainers.spec import JobSpec, resolve_spec
 
 MOST_TRIALS = 1000
@@ -56,7 +56,7 @@ def tune(
     address = destination(data, address, detach, out)
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers}
-    recipe = _Recipe(str(data), stated(config, settings, **options))
+    recipe = _Recipe(source_of(data), stated(config, settings, **options))
     entries = space if space is None or isinstance(space, Mapping) else read_settings(space)
     base = recipe.spec({})
     chosen = None if entries is None else search_space.build_space(entries, recipe.spec)

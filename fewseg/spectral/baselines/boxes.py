@@ -1,7 +1,7 @@
 """The paper's identification layer: a uniform filter, a threshold, hole filling, and a box around each object."""
 
 from math import prod
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy import ndimage
@@ -11,9 +11,18 @@ THRESHOLD = 0.2
 MOST = 100  # boxes a cluster
 
 
-def find_boxes(labels: np.ndarray, clusters: list[int]) -> list[dict[str, Any]]:
-    """The largest objects of each of `clusters`. `start` and `stop` are indices by axis; `stop` is exclusive."""
-    found = []
+class Box(TypedDict):
+    cluster: int
+    start: list[int]
+    """An index for each axis."""
+    stop: list[int]
+    """Exclusive."""
+    pixels: int
+
+
+def find_boxes(labels: np.ndarray, clusters: list[int]) -> list[Box]:
+    """The largest objects of each of `clusters`."""
+    found: list[Box] = []
     extents = ndimage.find_objects(labels + 1)
     for cluster in clusters:
         extent = tuple(slice(max(side.start - FILTER, 0), side.stop + FILTER) for side in extents[cluster])

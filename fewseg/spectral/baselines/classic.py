@@ -163,7 +163,7 @@ def _inpainted(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
 def _interpolate(model: Any, values: np.ndarray, valid: np.ndarray, seed: int) -> np.ndarray:
     """IBGMM: refit `model` with the outliers interpolated, until the AIC rises. Returns each cluster's reach."""
 
-    def survey() -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    def assess() -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         pixels = values[:, valid].T
         labels = model.predict(pixels)
         distance = np.linalg.norm(pixels - model.means_[labels], axis=1)
@@ -171,7 +171,7 @@ def _interpolate(model: Any, values: np.ndarray, valid: np.ndarray, seed: int) -
         return labels, distance, reach, _mixture("gmm", model.n_components, seed).fit(pixels).aic(pixels)
 
     model.set_params(warm_start=True)
-    labels, distance, reach, aic = survey()
+    labels, distance, reach, aic = assess()
     for _ in range(ROUNDS):
         far = np.zeros_like(valid)
         far[valid] = distance > 0.9 * reach[labels]
@@ -179,7 +179,7 @@ def _interpolate(model: Any, values: np.ndarray, valid: np.ndarray, seed: int) -
             if far[tile].mean() < 0.1:
                 values[:, tile] = _inpainted(values[:, tile], far[tile])
         model.fit(values[:, valid].T)
-        before, (labels, distance, reach, aic) = aic, survey()
+        before, (labels, distance, reach, aic) = aic, assess()
         if aic >= before:
             break
     return reach

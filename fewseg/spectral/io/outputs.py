@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from fewseg.errors import FewsegError
-from fewseg.files import atomic
+from fewseg.files import atomic, require_paths
 
 Writer = Callable[[Path], object]
 
 
 def claim(out: str | os.PathLike, names: Collection[str], overwrite: bool, inputs: Iterable[object] = ()) -> Path:
     """The output folder, refused before any work is done if `names` cannot be written there or would replace files."""
+    require_paths("Name a folder for the results.", out=out)
     folder = Path(out).expanduser().resolve()
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():

@@ -1,7 +1,7 @@
 """From paths to bins and masks: which array of a file, which axis, in what order, and how large at most."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fewseg.errors import FewsegError, unknown
+from fewseg.files import require_paths
 from fewseg.imaging.io.reading import entries, natural
 from fewseg.spectral.bins import Bins
 from fewseg.spectral.io.formats import READERS, Entry, reader_of
@@ -22,7 +23,10 @@ Source = str | PathLike | Sequence[str | PathLike]
 
 def paths_of(source: Source) -> list[Path]:
     """The files of `source`. Names that differ only in a number go in its order; others stay as they were given."""
-    given = [Path(path).expanduser() for path in ([source] if isinstance(source, str | PathLike) else source)]
+    given = []
+    for one in [source] if isinstance(source, str) or not isinstance(source, Iterable) else source:
+        require_paths("For bins in memory, give one array with the bins first to `segment` or `run`.", bins=one)
+        given.append(Path(one).expanduser())
     folder = given[0] if len(given) == 1 and given[0].is_dir() else None
     paths = (
         [path for path in entries(folder) if reader_of(path) and not re.match("readme|licen[cs]e", path.name, re.I)]
@@ -166,10 +170,24 @@ def _stack(paths: list[Path], parts: list[Entry], settings: SpectralSettings, co
 def load_bins(
     bins: Source, air: Source | None = None, settings: SpectralSettings | None = None, limit: int | None = None
 ) -> Bins:
-    """Read one file a bin, a folder of them, or one stack. `limit` is in bytes after decompression, air scan included.
+    """Read a spectral image from files.
 
-    With a `limit`, the files are taken to be a stranger's, and may not draw their data from other files.
+    Args:
+        bins: One file a bin, a folder of them, or one stack.
+        air: The air scan in the same form, if the bins are counts.
+        settings: Says where the bins are in a file: `variable`, `bin_axis`, `shape` and `edges` count here.
+        limit: The most bytes after decompression, air scan included. With a limit the files are taken to be a
+            stranger's, and may not draw their data from other files.
+
+    Returns:
+        The image, for `run` or an estimator.
+
+    Example:
+        >>> fewseg.spectral.load_bins("counts.npy", air="air.npy").values.shape
+        (5, 64, 96)
     """
+    if isinstance(air, np.ndarray):
+        raise FewsegError("Give the bins and the air scan both as paths or both as arrays.")
     settings = settings or SpectralSettings()
     paths, air_paths = paths_of(bins), paths_of(air) if air else []
     parts, air_parts = ([_entry(path, settings.variable, limit) for path in each] for each in (paths, air_paths))
@@ -189,10 +207,24 @@ def load_bins(
 
 
 def load_mask(source: str | PathLike | np.ndarray, shape: tuple[int, ...], limit: int | None = None) -> np.ndarray:
-    """A truth or seed mask of whole numbers on the image's grid. NaN becomes -1, which means "not labelled"."""
+    """Read a truth or seed mask, and check that it lies on the image's grid.
+
+    Args:
+        source: A file or an array.
+        shape: The image's shape, without its bins.
+        limit: As for `load_bins`.
+
+    Returns:
+        Whole numbers of that shape. NaN becomes -1, which means "not labelled".
+
+    Example:
+        >>> int(fewseg.spectral.load_mask("mask.npy", (64, 96)).max())
+        4
+    """
     if isinstance(source, np.ndarray):
         mask, name = source, "The mask"
     else:
+        require_paths("A NumPy array will do too.", mask=source)
         path = Path(source).expanduser()
         entry, name = _entry(_envi_header(path), None, limit), str(path)
         _check_size(path, [entry], limit)

@@ -1,20 +1,31 @@
 """The table of clusters: size, confidence, spectrum and material."""
 
-from typing import Any
-
 import numpy as np
 
 from fewseg.spectral import grid
 from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.materials.matching import MATERIALS, Naming, match
 from fewseg.spectral.potts import thickness
 from fewseg.spectral.potts.noise import drift_terms, transformed
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import SpectralSettings
 
 
+class Cluster(Naming):
+    cluster: int
+    """Its number in the labels."""
+    pixels: int
+    share: float
+    """Of the classified pixels."""
+    confidence: float | None
+    """The mean over its pixels. None for a method that has none."""
+    spectrum: list[float]
+    """The mean attenuation in each bin."""
+
+
 def describe(
     bins: Bins, labels: np.ndarray, confidence: np.ndarray, sample: Sample, settings: SpectralSettings
-) -> list[dict[str, Any]]:
+) -> list[Cluster]:
     """A row for each cluster that has pixels. Spectra are means over every bin, whatever was clustered."""
     image = Image(bins, settings.model_copy(update={"energy": "me", "smooth": 0}))
     count = int(labels.max()) + 1
@@ -29,7 +40,7 @@ def describe(
         totals += [np.bincount(classified, row, count + 1)[1:] for row in values]
     present = np.flatnonzero(sizes)
     spectra = (totals / np.maximum(measured, 1)).T[present]
-    rows = [
+    rows: list[Cluster] = [
         {
             "cluster": int(cluster),
             "pixels": int(sizes[cluster]),
@@ -48,7 +59,7 @@ def describe(
 
 
 def _name(
-    rows: list[dict[str, Any]],
+    rows: list[Cluster],
     image: Image,
     labels: np.ndarray,
     sample: Sample,
@@ -56,8 +67,6 @@ def _name(
     projection: bool,
 ) -> None:
     """Match each cluster's inner pixels or, in a projection, their difference from the slab around them."""
-    from fewseg.spectral.materials.matching import MATERIALS, match
-
     values, tiles = np.stack([image[window] for window in sample.windows], 1), sample.cut(labels)
     tiles[np.isnan(values[0])] = grid.UNCLASSIFIED
     inside = grid.interior(tiles, labels.ndim)
@@ -72,7 +81,8 @@ def _name(
         if not projection and np.linalg.norm(spectrum) < 0.1 * strongest:
             row["material"] = "air"
             continue
-        row |= match(spectrum, edges, host, float(noise))
+        naming = match(spectrum, edges, host, float(noise))
+        row["material"], row["matches"] = naming["material"], naming["matches"]
         if projection and not host and own.any():
             host = row["material"] if row["material"] in MATERIALS else "PMMA"
             values = values - transformed(np.linalg.lstsq(terms[:, own].T, pixels.T)[0].T, terms)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise, product
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -15,6 +15,19 @@ FLAWS = 0.01  # the misfit that a flawed detector must save, or one of so many w
 FITS = 0.035  # the largest misfit, as a share of the spectrum
 EDGE = 2.5  # a K-edge agent must fit this many times better than anything without an edge
 SHOWN = 3
+
+
+class Match(TypedDict):
+    material: str
+    misfit: float
+    """The share of the spectrum that the material leaves unexplained."""
+
+
+class Naming(TypedDict):
+    material: str | None
+    """The best match, "air" or "unknown". None without bin edges."""
+    matches: list[Match]
+    """The nearest materials, best first."""
 
 
 @cache
@@ -38,7 +51,7 @@ def _misfits(spectrum: np.ndarray, *parts: np.ndarray) -> np.ndarray:
     return np.where(amounts[:, 0] > 0, left, 1)
 
 
-def match(spectrum: np.ndarray, edges: Sequence[float], host: str | None = None, noise: float = 0) -> dict[str, Any]:
+def match(spectrum: np.ndarray, edges: Sequence[float], host: str | None = None, noise: float = 0) -> Naming:
     """The best `material` or "unknown", and the nearest `matches`.
 
     With a `host`, `spectrum` is an insert's difference from that material, which it may replace or lie upon.

@@ -34,7 +34,21 @@ class Phantom:
 
 
 def phantom(shape: tuple[int, int] = (64, 96), photons: float = 8000, seed: int = 0) -> Phantom:
-    """Four materials, one in two thicknesses, in a slab that thickens from left to right. `photons` is per bin."""
+    """Simulate a projection of four materials, one in two thicknesses, in a slab that thickens from left to right.
+
+    Args:
+        shape: Rows and columns.
+        photons: The mean count of a pixel in air, in each bin.
+        seed: Seed of the random numbers.
+
+    Returns:
+        Its `counts` and `air` scan (together, `bins`), the bin `edges` in keV, and a `mask` that indexes `names`.
+
+    Example:
+        >>> phantom = fewseg.spectral.phantom()
+        >>> phantom.counts.shape, phantom.names
+        ((5, 64, 96), ('PMMA', 'PTFE', 'iodine', 'gadolinium', 'polypropylene'))
+    """
     rows, columns = np.indices(shape)
     names = ("PMMA", *dict.fromkeys(insert[0] for insert in INSERTS))
     bins = response(EDGES)

@@ -9,6 +9,7 @@ from PIL import ImageDraw
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.render import pictures
+from fewseg.spectral.baselines.boxes import Box
 from fewseg.spectral.bins import Image
 
 SMALLEST, LARGEST = 640, 2048  # pixels along the longer side
@@ -24,7 +25,7 @@ def colour(cluster: int) -> tuple[int, ...]:
     return tuple(pictures.palette(IGNORE)[_index(cluster)].tolist())
 
 
-def overlay(image: Image, labels: np.ndarray, boxes: list[dict[str, Any]], index: int | None = None) -> np.ndarray:
+def overlay(image: Image, labels: np.ndarray, boxes: list[Box], index: int | None = None) -> np.ndarray:
     """(rows, columns, 3) uint8, scaled to a size at which it can be seen. Unclassified pixels are hatched."""
     window, shown = [slice(0, n) for n in labels.shape], [0, 1]
     if labels.ndim == 3:

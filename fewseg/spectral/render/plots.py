@@ -1,5 +1,6 @@
 """The paper's plots of a comparison, as Matplotlib figures that need no display."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fewseg.spectral.bins import Bins, Image
 from fewseg.spectral.settings import METHODS, SpectralSettings
 
 
-def _bars(rows: list[dict[str, Any]], key: str, title: str) -> Figure:
+def _bars(rows: Sequence[Mapping[str, Any]], key: str, title: str) -> Figure:
     figure = Figure((10, 4), layout="constrained")
     axes = figure.subplots()
     methods = [method for method in METHODS if any(row["method"] == method for row in rows)]
@@ -29,7 +30,7 @@ def _bars(rows: list[dict[str, Any]], key: str, title: str) -> Figure:
     return figure
 
 
-def score_charts(rows: list[dict[str, Any]]) -> dict[str, Figure]:
+def score_charts(rows: Sequence[Mapping[str, Any]]) -> dict[str, Figure]:
     """The paper's Figures 9 and 10. They show scores only, and nothing of the image."""
     richest = next(energy for energy in ("me", "de", "se") if any(row["energy"] == energy for row in rows))
     return {
