@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from fewseg.dashboard import charts, parts, style
+from fewseg.dashboard import parts, style
 from fewseg.dashboard.views import compare, search, segmentations, spectral
 
 PAGES = {"Compare": compare, "Segmentations": segmentations, "Search": search, "Spectral": spectral}
@@ -17,4 +17,3 @@ def main() -> None:
     st.html(f"<style>{style.CSS}</style>")
     with parts.explained():
         chosen.run()
-    charts.follow()

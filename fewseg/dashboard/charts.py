@@ -27,9 +27,6 @@ _LAYOUT = {
     "paper_bgcolor": "white",
     "plot_bgcolor": "white",
 }
-_PAINTED = """export default ({ setTriggerValue }) => {
-  requestAnimationFrame(() => setTimeout(() => setTriggerValue("painted", true)));
-}"""
 LEGEND_ABOVE = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0}
 
 
@@ -40,9 +37,6 @@ def text(name: object) -> str:
 
 def show(key: str, traces: Sequence[Trace], x: str, y: str, height: int = 300, **layout: Any) -> Any:
     """Draw `traces` under the axis titles `x` and `y`. With a `dragmode` of "select", returns what was selected."""
-    if not st.session_state.get("arrived"):
-        st.session_state["charts put off"] = True
-        return st.space(height)
     titles = {"xaxis.title.text": text(x), "yaxis.title.text": text(y), "uirevision": f"{x} {y}"}
     return st.plotly_chart(
         {"data": list(traces) or [{}], "layout": merged(_LAYOUT, titles, layout)},
@@ -53,16 +47,6 @@ def show(key: str, traces: Sequence[Trace], x: str, y: str, height: int = 300, *
         on_select="rerun" if layout.get("dragmode") == "select" else "ignore",
         selection_mode="box",
     )
-
-
-def follow() -> None:
-    """Call at the end of a page. A visitor's first charts wait until the browser has painted the rest of it.
-
-    Loading Plotly stops the browser for over a second, and the tables would wait too.
-    """
-    st.session_state["arrived"] = True
-    if st.session_state.pop("charts put off", False):
-        st.components.v2.component("painted", js=_PAINTED)(key="painted", on_painted_change=lambda: None)
 
 
 def line(name: object, x: Any, y: Any, colour: str, **more: Any) -> Trace:

@@ -18,7 +18,6 @@ T = TypeVar("T")
 REFRESH_SECONDS = 5
 MLFLOW: str | None = None
 """The address of the MLflow UI, set by the server."""
-LISTING = overview.Listing()
 
 
 def html(template: str, *values: object) -> None:
@@ -129,7 +128,7 @@ def kept(name: str, key: object, make: Callable[[], T], doing: str) -> T:
 
 @st.cache_resource(ttl=REFRESH_SECONDS - 1, show_spinner=False)
 def _stored() -> list[Record]:
-    return LISTING.current()
+    return results.list_runs()
 
 
 def runs(kind: str) -> list[Record]:

@@ -4,11 +4,9 @@ import json
 import socket
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -18,7 +16,8 @@ from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.platform.environment import redacted
-from fewseg.platform.tracking import store
+from fewseg.platform.tracking import embedded, store
+from fewseg.platform.tracking.embedded import StoredRun
 
 FORMAT = 1
 LOCK = "running.lock"
@@ -37,12 +36,8 @@ def list_runs(*, kind: str | None = None, parent: str | None = None, **tags: str
         "fewseg.kind": kind,
     }
     having = {key: value for key, value in asked.items() if value is not None}
-    if store.is_embedded():
-        tagged = " INTERSECT ".join(["SELECT run_uuid FROM tags WHERE key = ? AND value = ?"] * len(having))
-        records = _read_database(f"run_uuid IN ({tagged})" if having else "1", [*chain(*having.items())])
-    else:
-        records = _ask_store(having)
-    wanted = [record for record in records if record["kind"]]
+    runs = embedded.list_runs(store.database(), having) if store.is_embedded() else _search(having)
+    wanted = [record for record in map(_record, runs) if record["kind"]]
     readable = list(filter(_is_readable, wanted))
     if len(readable) < len(wanted):
         warn("Runs that a later fewseg wrote are left out. Upgrade fewseg to see them.")
@@ -51,13 +46,13 @@ def list_runs(*, kind: str | None = None, parent: str | None = None, **tags: str
 
 def get_run(run_id: str) -> Record:
     store.run_folder(run_id)  # refuses what is not an id
-    if store.is_embedded():
-        record = next(iter(_read_database("run_uuid = ?", [run_id])), None)
-    else:
-        with store.asking(f"run {run_id}") as client:
-            record = _from_entity(client.get_run(run_id))
-    if record is None:
+    if store.is_embedded() and not store.has_database():  # a client would create it
         raise FewsegError(f"There is no run {run_id} in {store.database()}. Check FEWSEG_HOME and MLFLOW_TRACKING_URI.")
+    with store.asking(f"run {run_id}") as client:
+        run = client.get_run(run_id)
+    if run.info.lifecycle_stage != "active":
+        raise FewsegError(f"Run {run_id} is deleted. Restore it in the MLflow UI to use it.")
+    record = _record(_from_entity(run))
     if not _is_readable(record):
         raise FewsegError(f"Run {run_id} was written by a later fewseg. Upgrade fewseg to read it.")
     return record
@@ -66,10 +61,6 @@ def get_run(run_id: str) -> Record:
 def history(run_id: str, keys: list[str] | None = None) -> dict[str, list[tuple[int, float]]]:
     """(step, value) pairs in step order for each of `keys`, by default for every metric."""
     keys = sorted(get_run(run_id)["metrics"]) if keys is None else keys
-    if store.is_embedded():
-        query = "SELECT step, value FROM metrics WHERE run_uuid = ? AND key = ? ORDER BY step"
-        with store.reading() as database:
-            return {key: database.execute(query, (run_id, key)).fetchall() for key in keys}
     with store.asking(f"run {run_id}") as client:
         return {key: sorted((m.step, m.value) for m in client.get_metric_history(run_id, key)) for key in keys}
 
@@ -156,8 +147,8 @@ def _is_readable(record: Record) -> bool:
     return int(record["tags"].get("format", FORMAT)) <= FORMAT
 
 
-def _record(info: tuple, tags: dict[str, str], params: dict[str, str], metrics: dict[str, float]) -> Record:
-    run_id, experiment, name, status, started, ended = info
+def _record(run: StoredRun) -> Record:
+    run_id, experiment, name, status, started, ended, tags, params, metrics = run
     ours = {key.removeprefix("fewseg."): value for key, value in tags.items() if key.startswith("fewseg.")}
     if status == "RUNNING" and is_lost(run_id, tags):
         status, ours["error"] = "FAILED", LOST
@@ -197,22 +188,7 @@ def _value(text: str) -> Any:
     return json.loads(text) if isinstance(value, list | dict) else value  # never share what can be changed
 
 
-def _read_database(where: str, arguments: list[str]) -> list[Record]:
-    if not store.database().exists():
-        return []
-    tables: dict[str, dict[str, dict]] = {name: defaultdict(dict) for name in ("tags", "params", "latest_metrics")}
-    with store.reading() as database:
-        columns = "run_uuid, experiment_id, name, status, start_time, end_time"
-        query = f"SELECT {columns} FROM runs WHERE lifecycle_stage = 'active' AND {where}"
-        infos = database.execute(query, arguments).fetchall()
-        for name, table in tables.items():
-            rows = database.execute(f"SELECT run_uuid, key, value FROM {name} WHERE {where}", arguments)
-            for owner, key, value in rows:
-                table[owner][key] = value
-    return [_record(info, *(table[info[0]] for table in tables.values())) for info in infos]
-
-
-def _ask_store(having: Mapping[str, str]) -> list[Record]:
+def _search(having: Mapping[str, str]) -> list[StoredRun]:
     wanted = " AND ".join(f"tags.`{key}` = {value!r}" for key, value in having.items()) or "tags.`fewseg.kind` != ''"
     with store.asking("the list of runs") as client:
         experiments = [experiment.experiment_id for experiment in _pages(client.search_experiments)]
@@ -227,10 +203,10 @@ def _pages(search: Any, *arguments: Any) -> Iterator[Any]:
         yield from page
 
 
-def _from_entity(run: Any) -> Record:
+def _from_entity(run: Any) -> StoredRun:
     info = run.info
     columns = info.run_id, info.experiment_id, info.run_name, info.status, info.start_time, info.end_time
-    return _record(columns, run.data.tags, run.data.params, run.data.metrics)
+    return StoredRun(*columns, run.data.tags, run.data.params, run.data.metrics)
 
 
 def _artifact_names(run_id: str, folder: str | None) -> list[str]:

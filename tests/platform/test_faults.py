@@ -32,7 +32,7 @@ from fewseg.trainers.spec import resolve_spec
 def empty_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEWSEG_HOME", str(tmp_path_factory.mktemp("home") / "50%41 ?"))
-        code = "from fewseg.platform import store; store.experiment_id(store.client())"
+        code = "from fewseg.platform.tracking import store; store.experiment_id(store.client())"
         racers = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(2)]
         assert [racer.wait() for racer in racers] == [0, 0], "two processes may meet on a fresh home"
         with closing(sqlite3.connect(store.database())) as database, database:

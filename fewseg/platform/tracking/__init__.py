@@ -1,6 +1,7 @@
 """Writing runs to MLflow, and ranking them. `platform.results` reads them back.
 
 store        where the store is, and a client for it
+embedded     listing the runs of the embedded store with SQL
 tracker      starting, writing and closing a run
 journal      delivery that survives a crash or an outage
 recording    a training's reports, to the user and to its run

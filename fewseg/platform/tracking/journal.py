@@ -144,11 +144,12 @@ class Journal:
                 self._store.log_artifact(self._run_id, str(self._folder / name))
 
     def _send_removal(self, entries: Any) -> None:
-        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
         location = self._store.get_run(self._run_id).info.artifact_uri
         for entry in entries:
             with suppress(Exception):  # a role that may not delete leaves a spare file, no more
+                # Not a public interface: MLflow's client cannot delete an artifact.
+                from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
                 get_artifact_repository(location, self._store.tracking_uri).delete_artifacts(entry["name"])
 
     def _send_model(self, entries: Any) -> None:

@@ -1,12 +1,11 @@
 """Where the MLflow store is, and a client for it. MLflow itself is imported only when a client is asked for."""
 
-import errno
 import logging
 import os
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
@@ -17,6 +16,7 @@ from fewseg.errors import FewsegError
 from fewseg.files import atomic, home
 from fewseg.platform.environment import redacted, stay_on_the_machine
 from fewseg.platform.faults import Unreachable, cause, reason
+from fewseg.platform.tracking import embedded
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -57,23 +57,11 @@ def run_folder(run_id: str) -> Path:
     return home() / "runs" / run_id
 
 
-@contextmanager
-def reading() -> Iterator[sqlite3.Connection]:
-    """The embedded store without MLflow, which takes seconds to import and as many to build a thousand runs."""
-    try:
-        # Not read-only: the first to open it after a crash must roll back the write that was cut short.
-        with closing(sqlite3.connect(f"{database().as_uri()}?mode=rw", uri=True, timeout=30)) as connection:
-            yield connection
-    except sqlite3.Error as error:
-        raise _database_fault(error) from None
-
-
 def has_database() -> bool:
-    """Whether the embedded store exists. Refuses a damaged one, which MLflow would try to open for minutes."""
+    """Whether the embedded store exists. Refuses a damaged one."""
     if not database().exists():
         return False
-    with reading() as connection:
-        connection.execute("SELECT * FROM alembic_version").fetchall()
+    embedded.check(database())
     return True
 
 
@@ -127,7 +115,7 @@ def asking(what: str) -> Iterator["MlflowClient"]:
     except (MlflowException, SQLAlchemyError, BotoCoreError, ClientError) as error:
         where = redacted(tracking_uri())
         if is_embedded() and isinstance(inner := cause(error), sqlite3.Error):
-            raise _database_fault(inner) from None
+            raise embedded.explained(inner, database()) from None
         if is_refusal(error):
             raise FewsegError(f"The tracking store at {where} has no {what}: {redacted(error)}") from None
         raise Unreachable(
@@ -139,15 +127,3 @@ def asking(what: str) -> Iterator["MlflowClient"]:
 def is_refusal(error: Exception) -> bool:
     """Whether the store understood the request and will never accept it."""
     return getattr(error, "error_code", None) in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
-
-
-def _database_fault(error: sqlite3.Error) -> Exception:
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-    if code == sqlite3.SQLITE_FULL:
-        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(database()))
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-        return FewsegError(
-            f"The tracking store {database()} is damaged ({error}). Restore it from a backup, or move it aside to "
-            f"begin a new one; the models and scores in {home() / 'runs'} stay usable as folders."
-        )
-    return Unreachable(f"Cannot use {database()}: {error}. Check that its disk has room, and that no program locks it.")

@@ -1,48 +1,16 @@
 """Stored trainings arranged for browsing: by data set, and as curves, per-case scores and differing settings."""
 
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import Case, Dataset, DataSettings, open_dataset
 from fewseg.platform import results, s3
 from fewseg.platform.results import Record
-from fewseg.platform.tracking import leaderboard, store
+from fewseg.platform.tracking import leaderboard
 from fewseg.platform.tracking.leaderboard import Row
 from fewseg.settings import validated
-
-
-class Listing:
-    """The stored runs, newest first, for a server that is asked every few seconds.
-
-    From the embedded store it reads again only the runs that are running, or whose state or name has changed.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._states: dict[str, tuple] = {}
-        self._records: dict[str, Record] = {}
-
-    def current(self) -> list[Record]:
-        if not (store.is_embedded() and store.database().exists()):
-            return results.list_runs()
-        with self._lock:
-            with store.reading() as database:
-                query = "SELECT run_uuid, status, end_time, name FROM runs WHERE lifecycle_stage = 'active'"
-                states = {state[0]: state for state in database.execute(query)}
-            changed = [key for key, state in states.items() if state[1] == "RUNNING" or state != self._states.get(key)]
-            if len(changed) > 20 + len(states) / 20:
-                self._records = {record["id"]: record for record in results.list_runs()}
-            else:
-                for key in changed:
-                    with suppress(FewsegError):  # deleted just now, or written by a later fewseg
-                        self._records[key] = results.get_run(key)
-            self._states = states
-            ours = [record for key, record in self._records.items() if key in states and record["kind"]]
-            return sorted(ours, key=lambda record: -record["started"])
 
 
 def cohorts(records: Sequence[Record]) -> dict[str, list[Record]]:

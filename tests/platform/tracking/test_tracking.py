@@ -105,6 +105,15 @@ def test_a_refused_entry_does_not_hold_up_the_rest():
     assert (record["status"], record["seed"], record["metrics"]) == ("FINISHED", 1, {"odd name_": 1.0})
 
 
+def test_a_deleted_run_is_neither_listed_nor_read():
+    with tracker.start("train", "deleted") as run:
+        pass
+    store.client().delete_run(run.id)
+    assert run.id not in [record["id"] for record in results.list_runs()]
+    with pytest.raises(FewsegError, match="is deleted"):
+        results.get_run(run.id)
+
+
 def test_the_key_follows_settings_and_data_but_not_their_place():
     key = tracker.run_key({"source": "a", "seed": 0}, "f")
     assert key == tracker.run_key({"seed": 0, "source": "b"}, "f")
