@@ -1,6 +1,5 @@
 """The command line: one thin module a command, each importing its work only when it runs."""
 
-import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -14,7 +13,6 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # At the usual 700, collections take a fifth of the time that torch and MLflow load in.
     try:
         app(prog_name="fewseg")
     except (FewsegError, OSError) as error:

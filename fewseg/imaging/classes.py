@@ -54,7 +54,8 @@ class ClassTable(Settings):
         known = {value: self.index(value) for value in (*self.values, *self.merged, self.not_labelled or 0)}
         known |= {value: self.index(other) for value, other in (renumbered or {}).items()}
         if raw.dtype == np.uint8:
-            return _looked_up(raw, bytes(known.get(value, 0) for value in range(256)))
+            table = np.array([known.get(value, 0) for value in range(256)], np.uint8)
+            return table[np.ascontiguousarray(raw)]
         values, lengths = runs(np.ascontiguousarray(raw).reshape(-1))
         distinct, places = np.unique(values, return_inverse=True)
         indices = np.array([known.get(value, 0) for value in distinct.tolist()], np.uint8)
@@ -64,12 +65,7 @@ class ClassTable(Settings):
         """Class indices as the user's values, in the smallest type that holds them."""
         table = np.zeros(256, np.min_scalar_type(max(self.values)))
         table[: len(self)] = self.values
-        return _looked_up(indices, table.tobytes()) if table.dtype == indices.dtype == np.uint8 else table[indices]
-
-
-def _looked_up(array: np.ndarray, table: bytes) -> np.ndarray:
-    """Many times faster than indexing, which widens every voxel to 64 bits."""
-    return np.frombuffer(bytearray(np.ascontiguousarray(array).data).translate(table), np.uint8).reshape(array.shape)
+        return table[np.ascontiguousarray(indices)]
 
 
 def runs(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -64,7 +64,6 @@ def message(monkeypatch, capsys):
     def run(*arguments):
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["fewseg", *map(str, arguments)])
-        monkeypatch.setattr("gc.set_threshold", lambda _: None)
         with pytest.raises(SystemExit, match="2"):
             main()
         return capsys.readouterr().err
