@@ -7,6 +7,6 @@ writing    label maps in the format of their scan
 dicom_seg  label maps as DICOM Segmentations
 finding    the scans in files and folders
 sources    where a scan is stored, and whether it has changed
-tables     delimited text
+tables     the one reader of delimited text
 formats/   one module for each family of formats
 """

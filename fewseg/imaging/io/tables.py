@@ -1,27 +1,51 @@
-"""CSV files as spreadsheets save them, and the spacings that one gives to files that store none."""
+"""The one reader of delimited text, and the tables of cases that are read with it."""
 
 import csv
-import io
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TextIO
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.io.formats import stem_of
 from fewseg.imaging.naming import composed
 
+Line = tuple[int, list[str]]  # its number in the file, and its cells
 Row = tuple[int, dict[str, str]]
 _SPACINGS = ("spacing_z", "spacing_y", "spacing_x")
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    """UTF-8, 16 or 32, with a byte-order mark or without: Excel and PowerShell save several of these."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
     try:
-        return path.read_text(json.detect_encoding(path.read_bytes()))  # UTF-8, 16 or 32, marked or not
-    except UnicodeDecodeError:
+        with path.open(encoding=encoding, errors=errors) as text:
+            yield text
+    except UnicodeError:
         raise FewsegError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from None
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as text:
+        return text.read()
+
+
+def split_lines(lines: Mapping[int, str], delimiter: str | None) -> list[Line]:
+    """The cells of numbered lines; with no `delimiter`, those between blanks. A quoted cell may span lines."""
+    if not delimiter:
+        return [(number, line.split()) for number, line in lines.items()]
+    numbers = list(lines)
+    reader = csv.reader(lines.values(), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return [(numbers[reader.line_num - 1], [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise ValueError(f"line {numbers[reader.line_num - 1]}: {error}. Check its quotation marks") from None
 
 
 def _column(cell: str, aliases: Mapping[str, str]) -> str:
@@ -30,26 +54,31 @@ def _column(cell: str, aliases: Mapping[str, str]) -> str:
     return aliases.get(name, aliases.get(name.removesuffix("s"), name))
 
 
+def _find_header(lines: list[str], column: str, aliases: Mapping[str, str]) -> tuple[int, str] | None:
+    """The index and the delimiter of the first line that names `column`."""
+    for index, line in enumerate(lines[:50]):
+        delimiter = max(",;\t|", key=line.count)
+        if column in (_column(cell, aliases) for cell in line.split(delimiter)):
+            return index, delimiter
+    return None
+
+
 def read_table(path: Path, columns: Mapping[str, tuple[str, ...]]) -> list[Row] | None:
     """Line numbers and cells below the first line that names the first of `columns`; None if no line does.
 
     `columns` gives each column's other spellings. Titles above the header, empty rows and repeated headers are skipped.
     """
     aliases = {alias: name for name, others in columns.items() for alias in (name, *others)}
-    lines = read_text(path).splitlines(keepends=True)
-    splits = (
-        (number, mark, [_column(cell, aliases) for cell in line.split(mark)])
-        for number, line in enumerate(lines[:50])
-        for mark in sorted(",;\t|", key=line.count, reverse=True)[:1]
-    )
-    start, mark, _ = next((split for split in splits if next(iter(columns)) in split[2]), (0, "", []))
-    if not mark:
+    with open_text(path) as text:
+        lines = list(text)
+    found = _find_header(lines, next(iter(columns)), aliases)
+    if found is None:
         return None
-    reader = csv.reader(io.StringIO("".join(lines[start:])), delimiter=mark, skipinitialspace=True)
+    start, delimiter = found
     try:
-        table = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise FewsegError(f"{path}, line {start + reader.line_num}: {error}. Check its quotation marks.") from None
+        table = split_lines(dict(enumerate(lines[start:], start + 1)), delimiter)
+    except ValueError as error:
+        raise FewsegError(f"{path}, {error}.") from None
     titles = table[0][1]
     header = [_column(cell, aliases) for cell in titles]
     for name in columns:
@@ -60,7 +89,9 @@ def read_table(path: Path, columns: Mapping[str, tuple[str, ...]]) -> list[Row] 
     rows = []
     for line, cells in table[1:]:
         if any(cells[len(header) :]):
-            raise FewsegError(f"{path}, line {line}: more cells than the header has. Quote cells that hold {mark!r}.")
+            raise FewsegError(
+                f"{path}, line {line}: more cells than the header has. Quote cells that hold {delimiter!r}."
+            )
         if any(cells) and cells != titles and not cells[0].startswith("# "):
             rows.append((line, dict(zip(header, cells + [""] * len(header), strict=False))))
     return rows

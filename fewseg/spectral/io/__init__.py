@@ -2,6 +2,6 @@
 
 reading  `load_bins` and `load_mask`
 formats  one reader a format
-text     a matrix as delimited text
+text     the numbers among the cells of a CSV or TXT file
 outputs  writing results that belong together
 """

@@ -1,6 +1,5 @@
 """A matrix of numbers as text, the way spreadsheets, pandas, R, MATLAB and ImageJ save one."""
 
-import csv
 import re
 import unicodedata
 from collections import Counter
@@ -10,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fewseg.imaging.io.reading import natural
-
-Line = tuple[int, list[str]]  # its number in the file, and its cells
+from fewseg.imaging.io.tables import Line, open_text, split_lines
 
 _MISSING = re.compile(r"(#?N/?A)?", re.I)
 _NUMERIC = re.compile(r"[-+(]?([.,]?\d[\d.,' ]*(e[-+]?\d+)?|nan|inf(inity)?)[-)]?", re.I)
@@ -19,21 +17,30 @@ _NUMERIC = re.compile(r"[-+(]?([.,]?\d[\d.,' ]*(e[-+]?\d+)?|nan|inf(inity)?)[-)]
 
 def read_matrix(path: Path) -> np.ndarray:
     """Without the titles, column names, row numbers and remarks around it. An empty cell or N/A is NaN."""
-    # Only the numbers are used, so a title may be in any code page.
-    text = unicodedata.normalize("NFKC", path.read_text("utf-8-sig", "replace")).replace("\N{MINUS SIGN}", "-")
-    if "\0" in text:
-        raise ValueError("it is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'")
-    texts = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip(" ") and not line.startswith("```")}
-    marks = Counter(next((mark for mark in ";\t," if mark in line), "") for line in list(texts.values())[-9:])
-    separator = max(reversed(marks), key=marks.__getitem__, default="")
-    cells = csv.reader(texts.values(), delimiter=separator) if separator else map(str.split, texts.values())
-    names, lines = _below_heading([(n, list(map(str.strip, row))) for n, row in zip(texts, cells, strict=False)])
+    texts = _numbered_lines(path)
+    delimiter = _delimiter(list(texts.values()))
+    names, lines = _below_heading(split_lines(texts, delimiter))
     columns = _columns(names, lines)
-    array = _numbers([(n, [row[index] for index in columns]) for n, row in lines], columns, separator)
+    array = _numbers([(n, [row[index] for index in columns]) for n, row in lines], columns, delimiter)
     numbered = len(array) > 1 and any(np.array_equal(array[:, 0], np.arange(len(array)) + first) for first in (0, 1))
     if names and numbered and not re.search(r"\d(?<!: 0)", names[columns[0]]):  # pandas and R number the rows
         array, columns = array[:, 1:], columns[1:]
     return array[:, _bin_order([names[index] for index in columns])] if names else array
+
+
+def _numbered_lines(path: Path) -> dict[int, str]:
+    """The lines that are neither blank nor a Markdown fence, with plain digits and signs."""
+    with open_text(path, errors="replace") as file:  # only the numbers are used, so a title may be in any code page
+        text = unicodedata.normalize("NFKC", file.read()).replace("\N{MINUS SIGN}", "-")
+    if "\0" in text:
+        raise ValueError("it is not text. In a spreadsheet, save it as 'CSV UTF-8'")
+    return {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip(" ") and not line.startswith("```")}
+
+
+def _delimiter(lines: list[str]) -> str:
+    """That of most of the last lines, which are data; empty for blanks. A comma comes last, as it may be decimal."""
+    marks = Counter(next((mark for mark in ";\t," if mark in line), "") for line in lines[-9:])
+    return max(reversed(marks), key=marks.__getitem__, default="")
 
 
 def _below_heading(lines: list[Line]) -> tuple[list[str], list[Line]]:
@@ -61,7 +68,7 @@ def _below_heading(lines: list[Line]) -> tuple[list[str], list[Line]]:
     for number, row in filled:
         if len(row) != width:
             raise ValueError(f"line {number} has {len(row)} values, and the others have {width}")
-    # Bare separators are a spreadsheet's padding, unless the writer leaves a pixel empty where it has no value.
+    # Bare delimiters are a spreadsheet's padding, unless the writer leaves a pixel empty where it has no value.
     if "0" in names[:2]:
         return names, [line for line in lines if len(line[1]) == width]
     if any("" in row[:-1] for _, row in filled):
@@ -70,7 +77,7 @@ def _below_heading(lines: list[Line]) -> tuple[list[str], list[Line]]:
 
 
 def _columns(names: list[str], lines: list[Line]) -> list[int]:
-    """All but a named column of remarks, and the empty one that a separator at the end of each line makes."""
+    """All but a named column of remarks, and the empty one that a delimiter at the end of each line makes."""
     columns = list(range(len(lines[0][1])))
     if not any(row[-1] for _, row in lines) and not (names and names[-1]):
         columns.pop()
@@ -83,8 +90,8 @@ def _columns(names: list[str], lines: list[Line]) -> list[int]:
     return [index for index in columns if not remarks(index)]
 
 
-def _numbers(lines: list[Line], columns: list[int], separator: str) -> np.ndarray:
-    grouping = _thousands_mark(lines, separator)
+def _numbers(lines: list[Line], columns: list[int], delimiter: str) -> np.ndarray:
+    grouping = _thousands_mark(lines, delimiter)
     plain = str.maketrans({",": ".", " ": None, "'": None} | ({grouping: None} if grouping else {}))
 
     def number(line: int, column: int, cell: str) -> float:
@@ -108,7 +115,7 @@ def _spaced(cell: str) -> str:
     return cell
 
 
-def _thousands_mark(lines: list[Line], separator: str) -> str:
+def _thousands_mark(lines: list[Line], delimiter: str) -> str:
     """The point or comma that groups digits, if one does. 15.918 may be either of two numbers, and is not guessed."""
     for mark, other in (".,", ",."):
         grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?")
@@ -117,8 +124,8 @@ def _thousands_mark(lines: list[Line], separator: str) -> str:
         marked = [(number, cell) for number, row in lines for cell in row if mark in cell]
         if any(other in cell or cell.count(mark) > 1 for _, cell in marked):
             return mark
-        decimal = "," if separator == ";" else "."
-        mixed = separator != "," and any(re.fullmatch(r"[1-9]\d*", cell) for _, row in lines for cell in row)
+        decimal = "," if delimiter == ";" else "."
+        mixed = delimiter != "," and any(re.fullmatch(r"[1-9]\d*", cell) for _, row in lines for cell in row)
         if marked and (mark != decimal or mixed):
             number, cell = marked[0]
             raise ValueError(

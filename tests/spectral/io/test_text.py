@@ -72,6 +72,7 @@ def test_marks_within_numbers(read, text, first):
         ("x,bin1,bin2\n5,2,3\n4,5,6", "column 'x' is not named like the bins"),
         ("a,b,c\n", "no row of numbers"),
         ("", "it is empty"),
+        ("1,2,3\0\0\0", "it is not text"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named_with_its_line(read, text, message):
@@ -84,10 +85,9 @@ def test_a_dead_row_keeps_its_place(read):
     assert np.isnan(read("1,,3\n,,\n4,5,6\n,,\n")).all(1).tolist() == [False, True, False]
 
 
-def test_a_title_may_be_in_any_code_page_but_utf_16_is_named(read):
-    assert read("Attenuation in µ\n1,2\n3,4", "cp1252").shape == (2, 2)
-    with pytest.raises(FewsegError, match="CSV UTF-8"):
-        read("1\t2\n3\t4", "utf-16")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_a_title_may_be_in_any_encoding(read, encoding):
+    assert read("Attenuation in µ\r\n1\t2\r\n3\t4", encoding).tolist() == [[1, 2], [3, 4]]
 
 
 @given(st.integers(0, 99), st.sampled_from(",;\t "), st.sampled_from(["%.18e", "%.4f", "%d"]))

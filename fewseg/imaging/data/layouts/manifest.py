@@ -8,7 +8,7 @@ from fewseg.errors import FewsegError, unknown
 from fewseg.imaging.data.layouts.listing import SPLITS, Entry, Listing
 from fewseg.imaging.io.formats import stem_of
 from fewseg.imaging.io.sources import Source, respelt
-from fewseg.imaging.io.tables import read_table
+from fewseg.imaging.io.tables import open_text, read_table
 from fewseg.imaging.naming import composed
 
 _COLUMNS = {
@@ -25,8 +25,8 @@ def is_manifest(path: Path) -> bool:
         return False
     if path.stem.casefold() == "manifest":
         return True
-    with path.open(errors="replace") as file:
-        header = file.readline().replace("\0", "").casefold()
+    with open_text(path, errors="replace") as file:
+        header = file.readline().casefold()
     return all(re.search(rf"\b{column}\b", header) for column in ("image", "label"))
 
 
