@@ -68,7 +68,7 @@ def bars(names: Sequence[object], values: Sequence[float], colour: str, form: st
 RANKED = {"autorange": "reversed", "type": "category", "showgrid": False, "ticksuffix": " "}
 
 
-def backdrop(picture: np.ndarray, shape: Sequence[int]) -> dict[str, Any]:
+def background_image(picture: np.ndarray, shape: Sequence[int]) -> dict[str, Any]:
     """The layout that shows `picture` behind axes which count the (rows, columns) of `shape`."""
     file = io.BytesIO()
     Image.fromarray(picture).save(file, "PNG", compress_level=1)

@@ -117,7 +117,7 @@ def download(label: str, name: str, contents: bytes | Callable[[], bytes | str],
     st.download_button(label, contents, name, "application/octet-stream", on_click="ignore", icon=icon, **more)
 
 
-def kept(name: str, key: object, make: Callable[[], T], doing: str) -> T:
+def session_cached(name: str, key: object, make: Callable[[], T], doing: str) -> T:
     """`make()`, kept for this visitor alone until `key` changes. Streamlit's caches are shared by all visitors."""
     if name not in st.session_state or st.session_state[name][0] != key:
         st.session_state.pop(name, None)

@@ -28,7 +28,7 @@ def show(source: SpectralInput, settings: SpectralSettings, identity: str) -> No
     index = 0
     if len(shape) == 3 and min(shape) > 1:
         index = st.sidebar.slider("Slice", 1, min(shape), min(shape) // 2 + 1) - 1
-    regions: list[views.Region] = parts.kept("seeds", identity, list, "")
+    regions: list[views.Region] = parts.session_cached("seeds", identity, list, "")
     tabs = {
         "Result": lambda: _result(source, settings, identity, regions, index),
         "Bins": lambda: _bins(source, settings, index),
@@ -51,7 +51,7 @@ def _result(source: SpectralInput, settings: SpectralSettings, identity: str, re
     def run() -> Result:
         return spectral.run(source.bins, settings, truth=source.truth, seeds=seeds)
 
-    result = parts.kept("clustering", (identity, settings, list(regions)), run, "Clustering")
+    result = parts.session_cached("clustering", (identity, settings, list(regions)), run, "Clustering")
     scores = {name.replace("_", "-").capitalize(): f"{value:.3f}" for name, value in (result.scores or {}).items()}
     with st.container(horizontal=True, vertical_alignment="center"):
         parts.figures({"Clusters": len(result.table), "Objects": len(result.boxes), **dict(reversed(scores.items()))})
@@ -150,7 +150,7 @@ def _seeds(source: SpectralInput, regions: list, index: int) -> None:
     corners = charts.dots("", [0, plane.shape[1]], [0, plane.shape[0]], "rgba(0,0,0,0)", hoverinfo="none")
     attempt = st.session_state.setdefault("seed attempt", 0)
     with drawn:
-        layout = charts.backdrop(views.grey(plane), plane.shape)
+        layout = charts.background_image(views.grey(plane), plane.shape)
         event = charts.show(f"seeds {attempt}", [corners], "", "", 480, dragmode="select", shapes=boxes, **layout)
     for box in event["selection"]["box"]:
         start, stop = ([pick(box[axis]) for axis in "yx"] for pick in (min, max))
@@ -174,7 +174,7 @@ def _comparison(source: SpectralInput, settings: SpectralSettings, identity: str
         shared = settings.model_dump(exclude_defaults=True, exclude={"method", "reduce", "energy", "edges"})
         key = identity, shared, choices
         if wanted or st.session_state.get("comparison", [None])[0] == key:
-            found = parts.kept(
+            found = parts.session_cached(
                 "comparison", key, lambda: spectral.compare(source.bins, truth, **choices, **shared), "Comparing"
             )
             _ranked("Comparison", found["rows"])

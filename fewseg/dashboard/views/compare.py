@@ -40,8 +40,8 @@ def page() -> None:
 
 
 @st.cache_resource(max_entries=32, ttl=600, show_spinner=False)
-def _in_full(key: list, _rows: Sequence[Row], _records: Sequence[Record]) -> tuple[list[Row], list[str]]:
-    return overview.in_full(_rows, _records)
+def _with_details(key: list, _rows: Sequence[Row], _records: Sequence[Record]) -> tuple[list[Row], list[str]]:
+    return overview.with_details(_rows, _records)
 
 
 def _pick_runs(records: list[Record]) -> list[Record]:
@@ -76,10 +76,10 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
         starts = {s: f"{s + 1} to {min(s + ROWS_A_PAGE, len(rows))}" for s in range(0, len(rows), ROWS_A_PAGE)}
         start = st.sidebar.selectbox(f"Rows, of {len(rows)}", starts, format_func=starts.__getitem__)
     wanted = rows[start : start + ROWS_A_PAGE]
-    shown, faults = _in_full([(row["runs"], row["baseline"], row["variant"]) for row in wanted], wanted, records)
+    shown, faults = _with_details([(row["runs"], row["baseline"], row["variant"]) for row in wanted], wanted, records)
 
     def whole() -> list[Row]:
-        return overview.in_full(rows, records)[0]
+        return overview.with_details(rows, records)[0]
 
     with st.container(horizontal=True, vertical_alignment="center"):
         parts.heading(reports.title(shown))

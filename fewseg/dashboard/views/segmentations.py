@@ -127,7 +127,7 @@ def _held_out(record: Record) -> Subject | None:
         classes = _model(record["id"]).classes
         return Subject(name, *read_case(overview.case_named(overview.dataset_of(record), name), classes), classes)
 
-    return parts.kept("subject", (record["cohort"], name), read, "Reading the case")
+    return parts.session_cached("subject", (record["cohort"], name), read, "Reading the case")
 
 
 def _uploaded(files: list[Any], first: Record) -> Subject | None:
@@ -147,13 +147,17 @@ def _uploaded(files: list[Any], first: Record) -> Subject | None:
         name = files[0].name + f" and {len(files) - 1} more" * (len(files) > 1)
         return Subject(name, uploads.read_upload(files, model.plan.channels), None, model.classes)
 
-    return parts.kept("subject", (first["cohort"], [file.file_id for file in files]), read, "Reading the scan")
+    return parts.session_cached(
+        "subject", (first["cohort"], [file.file_id for file in files]), read, "Reading the scan"
+    )
 
 
 def _offer_labels(files: list[Any], subject: Subject, runs: dict[str, str]) -> None:
     run_id = runs[st.selectbox("Label map of", runs) if len(runs) > 1 else next(iter(runs))]
     make = partial(uploads.label_file, files, subject.scan, subject.segmented(run_id), subject.classes)
-    name, contents = parts.kept("label file", (run_id, st.session_state["subject"][0]), make, "Writing the label map")
+    name, contents = parts.session_cached(
+        "label file", (run_id, st.session_state["subject"][0]), make, "Writing the label map"
+    )
     parts.download("Label map", name, contents, type="primary", width="stretch")
 
 
@@ -172,7 +176,7 @@ def _show(subject: Subject, runs: dict[str, str]) -> None:
         zoom = st.toggle("Zoom in", True, disabled=view == "3D")
     with st.container():  # for the spinners, which would otherwise displace the viewer and make it start afresh
         if view != "3D" and layer == "Uncertainty":  # it brings the labels with it, in one pass
-            doubts = [subject.segmented(run_id, "uncertainty") for run_id in runs.values()]
+            uncertainties = [subject.segmented(run_id, "uncertainty") for run_id in runs.values()]
         maps = [] if truth is None else [("Truth", truth)]
         maps += [(title, subject.segmented(run_id)) for title, run_id in runs.items()]
     with st.container():
@@ -180,7 +184,7 @@ def _show(subject: Subject, runs: dict[str, str]) -> None:
             viewer.show_surfaces(maps, grid, subject.classes.names)
         else:
             labels = [values for _, values in maps]
-            drawn = doubts if layer == "Uncertainty" else labels[-len(runs) :]
+            drawn = uncertainties if layer == "Uncertainty" else labels[-len(runs) :]
             panels = [viewing.Panel(), *([] if truth is None else [viewing.Panel(truth)])]
             panels += [viewing.Panel(values, layer.lower()) for values in drawn]  # type: ignore[arg-type]
             _slices(subject, runs, panels, labels, "axial" if view == "Image" else view.lower(), outline, zoom)
@@ -211,7 +215,7 @@ def _slices(
     for title, run_id in runs.items():
         dice = None if truth is None else subject.report(run_id)["mean"]["dice"]
         captions.append((title, "" if dice is None else f"Dice {100 * dice:.1f}"))
-    viewer.show_slices(slices, captions, f"{place} {plane}", slices.telling(labels[0]))
+    viewer.show_slices(slices, captions, f"{place} {plane}", slices.key_slice(labels[0]))
 
 
 def _legend(classes: ClassTable, layer: str) -> None:

@@ -33,14 +33,14 @@ def page() -> None:
     if own and not files[0]:
         for name in ("bins", "clustering", "seeds", "comparison"):
             st.session_state.pop(name, None)
-        return _invitation()
+        return _upload_prompt()
     settings = validated(SpectralSettings, {key: value for key, value in (chosen | layout).items() if value})
     identity = str([[file.file_id for file in group] for group in files]) + str(layout)
     if own:
         count = len(settings.edges or ())  # it tells which axis of a volume holds the bins
         read = partial(uploads.read_spectral, files[0], files[1], files[2], settings)
         try:
-            source = parts.kept("bins", (identity, count), read, "Reading")
+            source = parts.session_cached("bins", (identity, count), read, "Reading")
         except FewsegError as error:
             where = "\nHere, that option is on the left, under “Air scan, mask, layout”." * (" --" in str(error))
             return parts.notice(f"{error}{where}")
@@ -73,7 +73,7 @@ def _pick_settings(edges: str) -> dict[str, Any]:
     }
 
 
-def _invitation() -> None:
+def _upload_prompt() -> None:
     parts.heading("Cluster your own bins", "Upload them on the left. Only you can see them, and they are not stored.")
     st.markdown(
         "- One file for each energy bin, lowest first or numbered, or one stack that holds them all.\n"

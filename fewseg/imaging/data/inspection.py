@@ -81,7 +81,7 @@ def label_facts(source: Source, grid: Grid) -> Facts:
     return contents(label) | {"digest": label_digest(label)}
 
 
-def _look(job: tuple[Source, Grid | None]) -> Facts:
+def _inspect_file(job: tuple[Source, Grid | None]) -> Facts:
     source, grid = job
     try:
         return label_facts(source, grid) if grid else image_facts(source)
@@ -94,7 +94,7 @@ class Inspector:
 
     def __init__(self, root: Path) -> None:
         self._file = cache_path("inspections", ".json", FORMAT, root)
-        self._known: dict[str, Facts] = read_cached(self._file) or {}
+        self._cached: dict[str, Facts] = read_cached(self._file) or {}
 
     def inspect(self, jobs: Sequence[tuple[Source, Grid | None]], description: str) -> list[Facts]:
         """Facts on each image (no grid) or label (its image's grid); a bad file gives {"problem": message}."""
@@ -104,12 +104,14 @@ class Inspector:
             asked = [source.parts, source.channels, source.spacing, source.modality]
             asked += [grid.shape, grid.oriented, grid.matrix.tolist(), str(grid.other)] if grid else []
             basis = {"stamp": stamp_of(source), "asked": str(asked)}
-            results.append(self._known.get(keys[index], {}))
+            results.append(self._cached.get(keys[index], {}))
             if not basis.items() <= results[index].items():
                 stale[index] = basis
-        for index, facts in zip(stale, in_parallel(_look, [jobs[index] for index in stale], description), strict=True):
+        for index, facts in zip(
+            stale, in_parallel(_inspect_file, [jobs[index] for index in stale], description), strict=True
+        ):
             results[index] = facts | stale[index]
-        if sound := {keys[index]: results[index] for index in stale if "problem" not in results[index]}:
-            self._known |= sound
-            write_cached(self._file, self._known)
+        if readable := {keys[index]: results[index] for index in stale if "problem" not in results[index]}:
+            self._cached |= readable
+            write_cached(self._file, self._cached)
         return results

@@ -8,7 +8,7 @@ from fewseg.imaging.data.layouts.listing import Entry
 from fewseg.imaging.naming import composed, patient_of, some
 
 
-def _united(patients: Sequence[str], groups: Iterable[Collection[int]]) -> list[str]:
+def _merged(patients: Sequence[str], groups: Iterable[Collection[int]]) -> list[str]:
     """Each case's patient, once the cases of every group (of indices) count as one patient's."""
     leader = {patient: patient for patient in patients}
 
@@ -37,26 +37,26 @@ def find_patients(
 ) -> list[str]:
     """Each case's patient. Whatever would leak from one given split into another is a problem."""
 
-    def straddles(group: list[int]) -> str:
+    def leakage(group: list[int]) -> str:
         splits = {"train" if e.split == "unlabelled" else e.split: e.name for e, _ in map(found.__getitem__, group)}
         splits.pop(None, None)
         return " and ".join(f"{split} ({name})" for split, name in splits.items()) if len(splits) > 1 else ""
 
     patients = [entry.patient or patient_of(entry.name, pattern) for entry, _ in found]
-    patients = _united(patients, _grouped(map(composed, patients)))
+    patients = _merged(patients, _grouped(map(composed, patients)))
     hints = [(None, None) if entry.patient or pattern else (facts["patient"], entry.folder) for entry, facts in found]
     for groups in map(_grouped, zip(*hints, strict=True)):
         if len(groups) > 1:  # one id or folder for all is an anonymiser's or an archive's
-            patients = _united(patients, groups)
+            patients = _merged(patients, groups)
     for group in _grouped(patients):
-        if where := straddles(group):
+        if where := leakage(group):
             problems.append(f"Patient {patients[group[0]]} is in two splits: {where}. Keep each patient in one.")
     copies = [group for group in _grouped(f["voxels"] if f["low"] < f["high"] else None for _, f in found) if group[1:]]
     for group in copies:
-        if where := straddles(group):
+        if where := leakage(group):
             problems.append(f"One image is duplicated in two splits: {where}. Remove one copy.")
         else:
             notes.append(f"{some(found[i][0].name for i in group)} are copies of one image; they stay in one split.")
     if {"validation", "test"} <= {entry.split for entry, _ in found}:  # nothing is left to split: keep the count
         copies = [group for group in copies if not all(found[index][0].split for index in group)]
-    return _united(patients, copies)
+    return _merged(patients, copies)

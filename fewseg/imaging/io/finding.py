@@ -35,7 +35,7 @@ def _series(folder: Path, files: list[Path], name: str) -> list[Input]:
     return found
 
 
-def _is_drawing(path: Path) -> bool:
+def _is_annotation(path: Path) -> bool:
     """Whether a DICOM file holds segments or contours. One too damaged to tell is left for its reader to explain."""
     from fewseg.imaging.io.formats.dicom_headers import modality_of
 
@@ -59,7 +59,7 @@ def list_scans(folder: Path, *, split_series: bool = False, labels: bool = False
             elif SUFFIXES.get(suffix_of(path), "dicom") != "dicom":
                 found.append(Input(stem_of(path), Source((path,))))
         if labels:
-            drawings, names = list(filter(_is_drawing, dicom)), {item.name for item in found}
+            drawings, names = list(filter(_is_annotation, dicom)), {item.name for item in found}
             found += [Input(stem_of(path), Source((path,))) for path in drawings if stem_of(path) not in names]
             dicom = [path for path in dicom if path not in drawings]
         return found + (_series(folder, dicom, folder.resolve().name) if dicom else [])

@@ -55,9 +55,9 @@ def entries(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: natural(path.name))
 
 
-def respelt(path: Path) -> Path:
+def as_on_disk(path: Path) -> Path:
     """`path`, with its accents composed or not as the names on disk have them."""
-    if str(path).isascii() or path.exists() or path.parent == path or not (folder := respelt(path.parent)).is_dir():
+    if str(path).isascii() or path.exists() or path.parent == path or not (folder := as_on_disk(path.parent)).is_dir():
         return path
     return next((other for other in folder.iterdir() if composed(other.name) == composed(path.name)), path)
 

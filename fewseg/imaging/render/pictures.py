@@ -58,7 +58,7 @@ def overlay(image: np.ndarray, labels: np.ndarray, *, outline: bool = False, opa
     return paint(to_grey(image), labels, 0 if outline else opacity)
 
 
-def telling_slice(labels: np.ndarray) -> int:
+def key_slice(labels: np.ndarray) -> int:
     """The slice that shows most of the most classes; the middle one if none shows any."""
     areas = np.array([np.bincount(plane[::2, ::2].ravel(), minlength=256)[1:IGNORE] for plane in labels])
     shown = np.sqrt(areas / np.maximum(areas.max(axis=0), 1)).sum(axis=1)
@@ -71,7 +71,7 @@ def tiles_of(row: Row) -> Tiles:
     # Cut across the thickest axis, which is the one that the scan was taken along.
     axis = int(np.argmax(spacing)) if spacing and len(image) > 1 and max(spacing) > 1.5 * spacing[0] else 0
     image, *volumes = (np.moveaxis(array, axis, 0)[:, :: -1 if axis else 1] for array in (image, *columns.values()))
-    index = telling_slice(volumes[0]) if volumes else len(image) // 2
+    index = key_slice(volumes[0]) if volumes else len(image) // 2
     extent = np.delete(spacing or (1, 1, 1), axis) * image.shape[1:]
     height, width = np.maximum(np.rint(extent * _TILE / extent.max()), 1).astype(int).tolist()
     grey = Image.fromarray(to_grey(image[index])).resize((width, height), Image.Resampling.BICUBIC)

@@ -118,11 +118,11 @@ class Slices:
         down, right = self._grid.matrix[:3, 1], self._grid.matrix[:3, 2]
         return {"top": _letter(-down), "bottom": _letter(down), "left": _letter(-right), "right": _letter(right)}
 
-    def telling(self, labels: np.ndarray) -> int:
+    def key_slice(self, labels: np.ndarray) -> int:
         """The slice on which to open, judged on a sample of each."""
         view = upright(labels, self.grid, self.plane)[0]
         step = max(1, max(view.shape[1:]) // 128)
-        return pictures.telling_slice(view[:, ::step, ::step])
+        return pictures.key_slice(view[:, ::step, ::step])
 
     def picture(self, panel: int, index: int, side: int) -> Image.Image:
         """Slice `index` under one of the panels, `side` pixels along its longer side."""
@@ -139,7 +139,7 @@ class Slices:
         if values is None:
             return Image.fromarray(grey)
         if layer == "uncertainty":
-            return _heated(grey, fitted((cut(values) * 255).astype(np.uint8), Image.Resampling.BILINEAR))
+            return _heat_map(grey, fitted((cut(values) * 255).astype(np.uint8), Image.Resampling.BILINEAR))
         labels, opacity = cut(values), 0.4
         if layer == "errors" and self.truth is not None:
             labels, opacity = errors(labels, cut(self.truth)), 0.8
@@ -147,13 +147,13 @@ class Slices:
         return Image.fromarray(painted)
 
 
-def _heated(grey: np.ndarray, doubt: np.ndarray) -> Image.Image:
+def _heat_map(grey: np.ndarray, uncertainty: np.ndarray) -> Image.Image:
     levels = np.arange(256)
     stops = np.linspace(0, 255, len(HEAT))
     table = np.column_stack([np.interp(levels, stops, channel) for channel in zip(*HEAT, strict=True)])
     cover = np.minimum(3 * levels, 235).astype(np.uint8)
-    heat, under = Image.fromarray(table.astype(np.uint8)[doubt]), Image.fromarray(grey).convert("RGB")
-    return Image.composite(heat, under, Image.fromarray(cover[doubt]))
+    heat, under = Image.fromarray(table.astype(np.uint8)[uncertainty]), Image.fromarray(grey).convert("RGB")
+    return Image.composite(heat, under, Image.fromarray(cover[uncertainty]))
 
 
 def meshes(labels: np.ndarray, grid: Grid, classes: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:

@@ -34,7 +34,7 @@ def ranking(records: Sequence[Record]) -> list[Row]:
     return leaderboard.rows(records, lambda run_id: None)
 
 
-def in_full(rows: Sequence[Row], records: Sequence[Record]) -> tuple[list[Row], list[str]]:
+def with_details(rows: Sequence[Row], records: Sequence[Record]) -> tuple[list[Row], list[str]]:
     """Some rows of a `ranking` with their classes and intervals, and why any run's file of scores could not be read."""
     faults = []
 

@@ -17,7 +17,7 @@ from fewseg.imaging.io.reading import Source, find_scans, read_scan
 from fewseg.imaging.io.writing import write_labels, write_maps
 from fewseg.imaging.phantom import write_phantom
 from fewseg.imaging.render.meshes import surface, volumes, write_surfaces
-from fewseg.imaging.render.pictures import overlay, palette, save_sheet, telling_slice
+from fewseg.imaging.render.pictures import key_slice, overlay, palette, save_sheet
 
 CLASSES = build_table([1, 2], {1: "Hüfte/left"})
 
@@ -107,7 +107,7 @@ def test_a_mesh_is_closed_faces_outwards_and_lies_in_the_patient(tmp_path, hande
 
 def test_pictures_show_the_classes_in_true_proportions(tmp_path, volume):
     image, label = volume()
-    assert label[telling_slice(label)].any()
+    assert label[key_slice(label)].any()
     assert len(np.unique(palette(60), axis=0)) == 60
     drawn = overlay(image[2], label[2], outline=True)
     assert np.array_equal(drawn[1, 2], palette(3)[1])

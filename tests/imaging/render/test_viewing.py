@@ -21,7 +21,7 @@ def marked():
 def drawn(labels, grid, plane, zoom=False):
     focus = viewing.occupied([labels]) if zoom else None
     slices = viewing.Slices(0 * labels, grid, plane, [viewing.Panel(labels)], (0, 1), focus=focus)
-    return slices, np.asarray(slices.picture(0, slices.telling(labels), 120)).any(2)
+    return slices, np.asarray(slices.picture(0, slices.key_slice(labels), 120)).any(2)
 
 
 @given(st.permutations(range(3)), st.tuples(*[st.booleans()] * 3))

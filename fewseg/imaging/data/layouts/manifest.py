@@ -7,7 +7,7 @@ from pathlib import Path
 from fewseg.errors import FewsegError, unknown
 from fewseg.imaging.data.layouts.listing import SPLITS, Entry, Listing
 from fewseg.imaging.io.formats import stem_of
-from fewseg.imaging.io.sources import Source, respelt
+from fewseg.imaging.io.sources import Source, as_on_disk
 from fewseg.imaging.io.tables import open_text, read_table
 from fewseg.imaging.naming import composed
 
@@ -37,7 +37,7 @@ def from_manifest(path: Path) -> Listing:
     listing = Listing("CSV manifest")
 
     def located(cell: str) -> Path:
-        return respelt(path.parent / Path(cell.replace("\\", "/")).expanduser())
+        return as_on_disk(path.parent / Path(cell.replace("\\", "/")).expanduser())
 
     stems = Counter(stem_of(located(row["image"])) for _, row in rows)
     has_patients = any(row.get("patient") for _, row in rows)
