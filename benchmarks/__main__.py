@@ -11,10 +11,7 @@ from pathlib import Path
 from benchmarks.measure import Row, Took
 from fewseg.platform.environment import stay_on_the_machine
 
-TOPICS = (
-    *("checking", "evaluation", "training", "steps", "window", "prediction", "tools"),
-    *("overhead", "search", "spectral", "dashboard"),
-)
+TOPICS = ("checking", "evaluation", "training", "steps", "window", "prediction", "overhead", "spectral", "dashboard")
 HEADER = "| Feature | Through | Input | Seconds | GB | Peer | Its seconds | Its GB | Ratio | Note |\n"
 HEADER += "|---|---|---|--:|--:|---|--:|--:|--:|---|"
 
@@ -42,7 +39,7 @@ def _measure(topic: str) -> None:
 def main(topics: list[str]) -> None:
     if unknown := set(topics) - set(TOPICS):
         sys.exit(f"Unknown topic {', '.join(unknown)}. Choose from: {', '.join(TOPICS)}.")
-    stay_on_the_machine()  # the peers use Ray and MLflow too
+    stay_on_the_machine()  # the peers use MLflow too
     for topic in topics or TOPICS:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:  # so that no topic warms another
             process.submit(import_module("benchmarks.__main__")._measure, topic).result()

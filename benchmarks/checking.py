@@ -1,4 +1,4 @@
-"""`fewseg --help`, and `check` on sets of usual and of large size, the first time and again.
+"""`check` on many scans and on large ones, the first time and again.
 
 The baseline is what nnU-Net does before planning, written to read each file once where nnU-Net reads it twice: in a
 process for each core, the faster of nibabel and SimpleITK reads each image and label; their grids are compared; NaNs
@@ -23,7 +23,6 @@ from benchmarks.measure import Row, Took, command, loaded, python
 
 # Scans, how many have labels, and their shape.
 SETS = {
-    "200 scans of 128 x 128 x 12, 20 labelled": (200, 20, (12, 128, 128)),
     "2,000 scans of 128 x 128 x 12, 200 labelled": (2000, 200, (12, 128, 128)),
     "8 CTs of 512 x 512 x 345, 2 labelled": (8, 2, CT),
 }
@@ -75,7 +74,6 @@ def write_set(folder: Path, scans: int, labelled: int, shape: tuple[int, ...]) -
 
 
 def run(scratch: Path) -> Iterator[Row]:
-    yield Row("help", "command", "", min((command("--help") for _ in range(3)), key=lambda took: took.seconds))
     for number, (title, size) in enumerate(SETS.items()):
         data = write_set(scratch / str(number), *size)
         os.environ["FEWSEG_HOME"] = str(scratch / f"command{number}")

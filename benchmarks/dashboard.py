@@ -1,8 +1,7 @@
 """The dashboard in Chromium, with an empty browser cache. Memory is the server's peak so far.
 
 Opening a page is set beside MLflow's own UI showing the first rows of the same store; it reads 100 runs, and neither
-groups nor ranks them. Segmenting an upload is set beside `fewseg predict`, which must start and load the model but
-draws nothing. Paging is set beside a Streamlit script with a slider and `st.image`, on the same arrays.
+groups nor ranks them. Paging is set beside a Streamlit script with a slider and `st.image`, on the same arrays.
 """
 
 import json
@@ -22,7 +21,7 @@ import fewseg
 from benchmarks import plain_viewer
 from benchmarks.browser import chromium, peak_gb, shows, ui, visit
 from benchmarks.measure import Row, Took, command
-from benchmarks.workload import copy_run
+from benchmarks.stores import copy_run
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.io.formats import nifti
 from fewseg.imaging.phantom import make_case, write_phantom
@@ -135,10 +134,8 @@ def _viewing(browser: Browser, server: SimpleNamespace, run_id: str, scan: Path,
         page.locator("[data-test-script-state=notRunning]").wait_for()
         page.get_by_role("radio", name="Your scan").click()
         page.get_by_text("Segment your own scan").wait_for()
-        start = time.perf_counter()
         page.locator("input[type=file]").set_input_files(scan)
         shows(page, "table[aria-label=Volumes]")
-        shown = Took(time.perf_counter() - start, peak_gb(server))
         for plane, count in (("Axial", shape[0]), ("Sagittal", shape[2])):
             page.get_by_role("radio", name=plane).click()
             page.locator("output", has_text=f"of {count}").wait_for()
@@ -147,7 +144,6 @@ def _viewing(browser: Browser, server: SimpleNamespace, run_id: str, scan: Path,
             page.locator("output", has_text=f"Slice {count // 2} ").wait_for()
             steps[plane] = statistics.median(page.locator(".panels").evaluate(_STEP) for _ in range(9))
     predicted = command("predict", run_id, scan, "--out", scan.with_suffix(""), "--json")
-    yield Row("segment an upload", "dashboard", size, shown, "fewseg predict", predicted, "until it is shown")
     theirs = plain_viewer.step(browser, scan, json.loads(predicted.result)["outputs"][0])
     note = f"median of 9; a sagittal one takes {steps['Sagittal']:.3f} s"
     yield Row("next slice", "dashboard", size, Took(steps["Axial"]), "a Streamlit slider", Took(theirs), note)

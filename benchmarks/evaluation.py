@@ -21,7 +21,6 @@ SPACING = (2.0, 0.8, 0.8)
 CT = (345, 512, 512)
 # Cases, shape and classes.
 SETS = {
-    "20 small cases, 3 classes": (20, (10, 224, 224), 3),
     "300 small cases, 3 classes": (300, (10, 224, 224), 3),
     "one CT of 512 x 512 x 345, 4 classes": (1, CT, 4),
     "one CT of 256 x 256 x 200, 100 classes": (1, (200, 256, 256), 100),

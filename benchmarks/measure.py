@@ -25,7 +25,7 @@ class Took:
 @dataclass(frozen=True)
 class Row:
     feature: str
-    through: Literal["command", "Python", "cluster job", "dashboard"]
+    through: Literal["command", "Python", "dashboard"]
     input: str
     ours: Took
     peer: str = ""

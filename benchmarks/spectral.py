@@ -1,12 +1,9 @@
 """Spectral `segment` and `compare` on the simulated phantom, beside the script in `spectral_peer`.
 
-The usual image is taken to be 512 x 512 x 5 bins. `compare` runs the eight methods that scikit-learn has, with PCA on
-all bins. The dashboard is timed from the upload or the click to the table, on a running server, beside the
-script's whole run.
+`compare` runs the eight methods that scikit-learn has, with PCA on all bins.
 """
 
 import json
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import spectral_peer as peer
-from benchmarks.browser import chromium, peak_gb, shows, ui, visit
 from benchmarks.measure import Row, Took, call, command, python
 from fewseg import spectral
 from fewseg.platform.tracking import store
@@ -22,7 +18,7 @@ from fewseg.spectral.comparison import compare
 from fewseg.spectral.scores import scores
 from fewseg.spectral.segmentation import segment
 
-SHAPES = ((64, 96), (1320, 1980))
+SHAPE = (1320, 1980)
 CHOICES = {"methods": ",".join(peer.METHODS), "reductions": "pca", "energies": "me"}
 BGMM, SCRIPT = "scikit-learn: PCA and BGMM on a sample", "scikit-learn: the same methods"
 
@@ -38,58 +34,26 @@ def _peer(task: str, bins: Path, mask: Path) -> tuple[Took, Took]:
     return replace(took, result=score), Took(seconds, took.peak_gb)
 
 
-def _in_dashboard(bins: Path, mask: Path, browser: object, server: object) -> tuple[Took, Took]:
-    """Seconds to segment the upload, and to compare the methods."""
-    with visit(browser) as page:
-        page.goto(f"{server.dashboard}/spectral")
-        shows(page, ".st-key-spectra .trace")
-        page.get_by_role("radio", name="Your bins").click()
-        page.get_by_text("Air scan, mask, layout").click()
-        page.locator(".st-key-mask-file input[type=file]").set_input_files(mask)
-        page.locator(".st-key-mask-file").get_by_text(mask.name).wait_for()
-        page.locator("[data-test-script-state=notRunning]").wait_for()
-        start = time.perf_counter()
-        page.locator(".st-key-bin-files input[type=file]").set_input_files(bins)
-        shows(page, "table[aria-label=Clusters]")
-        segmented = Took(time.perf_counter() - start, peak_gb(server))
-        page.get_by_role("tab", name="Compare methods").click()
-        page.get_by_role("button", name="Remove none").click()
-        page.get_by_role("combobox", name="Methods").click()
-        for method in peer.METHODS:
-            page.get_by_role("option", name=method, exact=True).click()
-        page.keyboard.press("Escape")
-        page.locator("[data-test-script-state=notRunning]").wait_for()
-        start = time.perf_counter()
-        page.get_by_role("button", name="Compare", exact=True).click()
-        shows(page, "table[aria-label=Comparison]")
-        return segmented, Took(time.perf_counter() - start, peak_gb(server))
-
-
-def _image(folder: Path, shape: tuple[int, int], browser: object, server: object) -> Iterator[Row]:
-    folder.mkdir()
+def _image(folder: Path, shape: tuple[int, int] = SHAPE) -> Iterator[Row]:
     phantom, bins, mask = spectral.phantom(shape), folder / "bins.npy", folder / "mask.npy"
     np.save(bins, np.log(phantom.air / phantom.counts).astype(np.float32))
     np.save(mask, phantom.mask)
     size = f"{shape[1]} x {shape[0]} x 5 bins"
-    on_page = _in_dashboard(bins, mask, browser, server)
 
     ours = command("spectral", "segment", bins, "--truth", mask, "--out", folder / "command", "--json")
     theirs, work = _peer("segment", bins, mask)
     note = _scores(json.loads(ours.result)["v_measure"], theirs.result)
     yield Row("spectral segment", "command", size, ours, BGMM, theirs, note)
-    yield Row("spectral segment", "dashboard", size, on_page[0], BGMM, theirs)
     ours = call(segment, bins, folder / "python", truth=mask)
     yield Row("spectral segment", "Python", size, ours, BGMM, work)
-    if phantom.mask.size > 40_000:
-        theirs = call(peer.segment, bins, mask, phantom.mask.size)
-        note = _scores(ours.result["v_measure"], theirs.result)
-        yield Row("spectral segment", "Python", size, ours, "the same on every pixel, as in the paper", theirs, note)
+    theirs = call(peer.segment, bins, mask, phantom.mask.size)
+    note = _scores(ours.result["v_measure"], theirs.result)
+    yield Row("spectral segment", "Python", size, ours, "the same on every pixel, as in the paper", theirs, note)
 
     ours = command("spectral", "compare", bins, "--truth", mask, *(f"--{k}={v}" for k, v in CHOICES.items()), "--json")
     theirs, work = _peer("compare", bins, mask)
     note = "best " + _scores(json.loads(ours.result)["best"]["v_measure"], theirs.result)
     yield Row("spectral compare", "command", size, ours, SCRIPT, theirs, note)
-    yield Row("spectral compare", "dashboard", size, on_page[1], SCRIPT, theirs)
     yield Row("spectral compare", "Python", size, call(_compare, bins, mask), SCRIPT, work)
 
 
@@ -119,7 +83,5 @@ def _volume(folder: Path, shape: tuple[int, int, int] = (200, 500, 500), bins: i
 
 def run(scratch: Path) -> Iterator[Row]:
     store.client()  # so that neither side pays for creating it
-    with ui("--mlflow-url", "http://127.0.0.1") as server, chromium() as browser:
-        for shape in SHAPES:
-            yield from _image(scratch / str(shape[0]), shape, browser, server)
+    yield from _image(scratch)
     yield _volume(scratch)

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import fewseg
-from benchmarks import services
-from benchmarks.services import Service, free_port
+from tests.platform import services
+from tests.platform.services import Service, free_port
 
 # `ray start` refuses to join a cluster that is confined to loopback.
 JOIN = """

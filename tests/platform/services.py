@@ -1,20 +1,15 @@
-"""MinIO and a Ray head on loopback, for the benchmarks and the platform's tests."""
+"""MinIO and a Ray head on loopback, for the platform's tests."""
 
 import itertools
 import os
 import secrets
 import socket
-import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
-
-from fewseg.platform.environment import variables
 
 _PORTS = itertools.count(20_000 + os.getpid() % 100 * 100)
 
@@ -117,27 +112,3 @@ def head_command(gcs, address, cpus):
     options += ["--min-worker-port=0", "--max-worker-port=0", f"--ray-client-server-port={free_port()}"]
     options += [f"--num-cpus={cpus}", "--num-gpus=0", "--object-store-memory=100000000", "--disable-usage-stats"]
     return sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", *options
-
-
-@contextmanager
-def private_ray():
-    """Set the variables under which any Ray that this process or its children start stays on the machine."""
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as name:
-        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
-        caches = {"XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")}
-        with variables(ray_variables(Path(name), name) | token | caches):
-            yield Path(name)
-
-
-@contextmanager
-def ray_head():
-    """The addresses of a head with all cores: that of its jobs API, and that of its GCS."""
-    gcs, address = f"127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
-    with private_ray() as folder:
-        command = head_command(gcs, address, os.cpu_count())
-        head = Service(folder / "head.log", *command, cwd=Path(__file__).parents[1], stdin=subprocess.DEVNULL)
-        try:
-            head.await_line("runtime started")
-            yield address, gcs
-        finally:
-            head.kill()
