@@ -12,7 +12,7 @@ from fewseg.errors import FewsegError
 from fewseg.imaging.classes import segment_key, values_in
 from fewseg.imaging.geometry import Grid, Scan, aligned
 from fewseg.imaging.io.finding import find_scans
-from fewseg.imaging.io.formats import Refusal, Stored, check_size, family, stem_of, suffix_of
+from fewseg.imaging.io.formats import FormatError, Stored, check_size, family, stem_of, suffix_of
 from fewseg.imaging.io.formats.segments import flattened
 from fewseg.imaging.io.sources import Input, Readable, Source, as_source, dicom_files, entries, is_picture, natural
 
@@ -40,7 +40,9 @@ def _read_masks(folder: Path, paths: list[Path]) -> Stored:
         for value, (_, path) in enumerate(named, 1):
             part = first if path == paths[0] else _read_part(Source((path,), channels=1), label=True)
             if len(part.array) > 1 or len(set(values_in(part.array)) - {0}) > 1:
-                raise Refusal(f"its files are taken for a class each, and {path.name} holds several. Keep it alone.")
+                raise FormatError(
+                    f"its files are taken for a class each, and {path.name} holds several. Keep it alone."
+                )
             yield value, 0, _on_one_grid(path, part, paths[0], first.grid)[0] != 0
 
     names = {value: name for value, (name, _) in enumerate(named, 1)}
@@ -60,7 +62,7 @@ def reading(name: object) -> Iterator[None]:
         yield
     except (ImportError, FewsegError):
         raise
-    except Refusal as error:
+    except FormatError as error:
         raise FewsegError(f"Cannot read {name}: {error}") from None
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]

@@ -98,7 +98,7 @@ def is_picture(source: Source) -> bool:
 
 def _files(path: Path) -> list[Path]:
     if suffix_of(path) in (".mhd", ".nhdr"):  # the voxels lie in another file, or in several
-        from fewseg.imaging.io.formats.packed import locate
+        from fewseg.imaging.io.formats.compressed import locate
 
         voxels = locate(path).path
         return [path, voxels] if voxels.is_file() else entries(path.parent)

@@ -32,7 +32,7 @@ Cover = Literal["all", "box", "slices"]
 """How much of its image a label file holds. The rest is background; "slices" need not be neighbours in the image."""
 
 
-class Refusal(ValueError):
+class FormatError(ValueError):
     """The cause and the mend, worded to follow "Cannot read FILE: "."""
 
 
@@ -69,7 +69,7 @@ def family(suffix: str) -> ModuleType:
 
 def check_size(shape: Sequence[int]) -> None:
     if not 0 < math.prod(int(size) for size in shape) <= voxel_limit.get():
-        raise Refusal(
+        raise FormatError(
             f"its header gives {times(shape)} voxels, and a scan must have between 1 and {voxel_limit.get():,}. "
             "Crop it, or export it again if it is damaged."
         )
@@ -79,9 +79,9 @@ def fill(file: Any, array: np.ndarray) -> None:
     """Read `array` from a file or a gzip stream, and go on to its end, where gzip compares its checksum."""
     buffer = array.reshape(-1).view(np.uint8)
     if sum(file.readinto(buffer[start : start + CHUNK]) for start in range(0, len(buffer), CHUNK)) < len(buffer):
-        raise Refusal(CUT_SHORT)
+        raise FormatError(CUT_SHORT)
     if all(file.read(1 << 16) for _ in range(SURPLUS >> 16)):
-        raise Refusal(TOO_LONG)
+        raise FormatError(TOO_LONG)
 
 
 def check_fourth_axis(size: int, channels: int | None) -> None:
@@ -89,4 +89,4 @@ def check_fourth_axis(size: int, channels: int | None) -> None:
     if size not in (1, channels):
         other = f"if they are channels of one image, set data.channels={size}"
         mend = f"only {channels} can be used here" if channels else other
-        raise Refusal(f"it is 4D, with {size} volumes. Save each time point as a file of its own; {mend}.")
+        raise FormatError(f"it is 4D, with {size} volumes. Save each time point as a file of its own; {mend}.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from fewseg.files import save_array
 from fewseg.imaging.geometry import Grid, times
-from fewseg.imaging.io.formats import Refusal, Stored, check_fourth_axis, check_size
+from fewseg.imaging.io.formats import FormatError, Stored, check_fourth_axis, check_size
 
 
 def has_label(path: Path) -> bool:
@@ -23,18 +23,18 @@ def _pick(file: h5py.File, key: str) -> Any:
         return file[key]
     if len(file) == 1 and not {"image", "label"} & set(file):
         return next(iter(file.values()))
-    raise Refusal(f"it has no array named {key!r}, only {sorted(file)}. Store the {key} under that name.")
+    raise FormatError(f"it has no array named {key!r}, only {sorted(file)}. Store the {key} under that name.")
 
 
 def shaped(stored: Any, channels: int | None) -> np.ndarray:
     shape = stored.shape
     check_size(shape)
     if not 2 <= len(shape) <= 4:
-        raise Refusal(f"it has {len(shape)} axes. Save it as (y, x), (z, y, x) or (channels, z, y, x).")
+        raise FormatError(f"it has {len(shape)} axes. Save it as (y, x), (z, y, x) or (channels, z, y, x).")
     if len(shape) == 4:
         check_fourth_axis(shape[0], channels)
     if len(shape) == 3 and shape[2] == 3 and min(shape[:2]) >= 32 and channels is None:
-        raise Refusal(
+        raise FormatError(
             f"its shape, {times(shape)}, may be a colour picture or a volume. "
             "Set data.channels=3 for the first, or data.channels=1 for the second."
         )

@@ -11,7 +11,7 @@ import numpy as np
 from pydicom import uid
 
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.io.formats import Refusal, Stored, check_size, fill
+from fewseg.imaging.io.formats import FormatError, Stored, check_size, fill
 from fewseg.imaging.io.formats.dicom_headers import (
     UNEVEN,
     frame_fields,
@@ -52,7 +52,7 @@ def _one_file(header: Any) -> tuple[np.ndarray, Grid]:
 
 
 def _plain_ct(slices: list[Any]) -> np.ndarray | None:
-    """The usual, uncompressed CT in whole HU, read in a third of the time that GDCM takes; None for anything else."""
+    """The usual, uncompressed CT in whole HU, read in about half the time that GDCM takes; None for anything else."""
     forms = {(header.file_meta.get("TransferSyntaxUID"), *map(header.get, _PIXEL_FORM)) for header in slices}
     syntax, kind, photometric, allocated, bits, high, signed, slope, intercept = next(iter(forms))
     usual = (kind, photometric, allocated, slope) == (uid.CTImageStorage, "MONOCHROME2", 16, 1) and len(forms) == 1
@@ -76,7 +76,7 @@ def _many_files(slices: list[Any]) -> tuple[np.ndarray, Grid]:
     grid = series_grid(first, positions, np.array(first.ImageOrientationPatient, float), first.PixelSpacing)
     check_size(grid.shape)
     if any(int(header.get("NumberOfFrames") or 1) > 1 for header in slices):
-        raise Refusal("it is 4D: each of its files holds several frames. Export one volume for each time point.")
+        raise FormatError("it is 4D: each of its files holds several frames. Export one volume for each time point.")
     if (array := _plain_ct(slices)) is not None:
         return array, grid
     with ThreadPoolExecutor(4) as pool:
@@ -88,7 +88,7 @@ def read_series(files: Sequence[Path], label: bool = False) -> Stored:
         from fewseg.imaging.io.formats.seg import read_seg
 
         if len(segs) > 1:
-            raise Refusal(f"it holds {len(segs)} DICOM SEG files. Keep one, with all the segments of the case.")
+            raise FormatError(f"it holds {len(segs)} DICOM SEG files. Keep one, with all the segments of the case.")
         return read_seg(segs[0])
     slices = sorted_series(files)
     first = slices[0]

@@ -10,7 +10,7 @@ from pydicom.encaps import parse_fragments
 from pydicom.pixels.utils import get_expected_length
 
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.io.formats import Refusal
+from fewseg.imaging.io.formats import FormatError
 
 UNEVEN = 0.2  # of the slice gap; positions are rounded to few decimals
 _KNOWN = "Give NIfTI, NRRD, MetaImage, DICOM, PNG, TIFF, HDF5 or npy."
@@ -29,7 +29,7 @@ def _header(path: Path) -> Any:
         header.pixels_at = file.tell() + (8 if header.original_encoding[0] else 12)  # past their tag and length
         left = path.stat().st_size - header.pixels_at
         if "Rows" not in header and not header.preamble:
-            raise Refusal(f"it is not a scan in a known format, or {path.name} is cut short. {_KNOWN}")
+            raise FormatError(f"it is not a scan in a known format, or {path.name} is cut short. {_KNOWN}")
         if header.get("Modality") in _NOT_SCANS:
             return header
         if "Rows" not in header:
@@ -44,7 +44,7 @@ def _header(path: Path) -> Any:
         else:
             whole = left > 0 and left >= get_expected_length(header)
     if not whole:
-        raise Refusal(f"its file {path.name} ends before its last pixel. Copy or export it again.")
+        raise FormatError(f"its file {path.name} ends before its last pixel. Copy or export it again.")
     return header
 
 
@@ -71,7 +71,7 @@ def series_in(files: Iterable[Path]) -> list[list[Any]]:
 def _one_direction(directions: Any) -> np.ndarray:
     directions = np.array(directions, float)
     if np.ptp(directions, axis=0).max() > 1e-2:
-        raise Refusal("its slices differ in direction, so they form no volume. Keep one stack.")
+        raise FormatError("its slices differ in direction, so they form no volume. Keep one stack.")
     return directions[0]
 
 
@@ -83,16 +83,16 @@ def sorted_series(files: Sequence[Path]) -> list[Any]:
     """The headers of the one series in `files`, in the order of the array's slices."""
     groups = series_in(files)
     if not groups:
-        raise Refusal(
+        raise FormatError(
             _NOT_SCANS.get(modality_of(files[0]) if files else "", f"it is not a scan in a known format. {_KNOWN}")
         )
     if len(groups) > 1:
-        raise Refusal(f"it holds {len(groups)} DICOM series. Give each series a folder of its own.")
+        raise FormatError(f"it holds {len(groups)} DICOM series. Give each series a folder of its own.")
     slices = groups[0]
     if len(slices) == 1:
         return slices
     if len({(header.Rows, header.Columns) for header in slices}) > 1:
-        raise Refusal("its slices differ in size, so they form no volume. Keep one stack.")
+        raise FormatError("its slices differ in size, so they form no volume. Keep one stack.")
     directions = _one_direction([header.ImageOrientationPatient for header in slices])
     return [slices[index] for index in in_order(directions, [header.ImagePositionPatient for header in slices])]
 
@@ -104,7 +104,7 @@ def frame_fields(header: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     def each(group: str) -> list[Any]:
         items = [frame.get(group) or shared.get(group) for frame in header.PerFrameFunctionalGroupsSequence]
         if not all(items):
-            raise Refusal("its frames do not say where they lie in the patient. Export it as NIfTI or NRRD.")
+            raise FormatError("its frames do not say where they lie in the patient. Export it as NIfTI or NRRD.")
         return [item[0] for item in items]
 
     directions = _one_direction([item.ImageOrientationPatient for item in each("PlaneOrientationSequence")])
@@ -122,10 +122,10 @@ def series_grid(header: Any, positions: np.ndarray, directions: Any, pixel: Any)
     """From the slice positions themselves, so that a tilted gantry is kept as shear."""
     gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
     if gaps.min() < 1e-3:
-        raise Refusal("it is 4D: several slices lie at one position. Give each time point or echo its own folder.")
+        raise FormatError("it is 4D: several slices lie at one position. Give each time point or echo its own folder.")
     drift = np.abs(np.cumsum(gaps - gaps.mean())).max()
     if np.abs(gaps - np.median(gaps)).max() > UNEVEN * np.median(gaps) or drift > gaps.mean() / 2:
-        raise Refusal(
+        raise FormatError(
             f"its slices are {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some may be missing. "
             "Copy the whole series, or resample it to an even spacing."
         )

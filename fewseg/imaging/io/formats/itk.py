@@ -10,16 +10,24 @@ import SimpleITK as sitk
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.io.formats import CUT_SHORT, MAX_VOXELS, Refusal, Stored, check_fourth_axis, check_size, packed
+from fewseg.imaging.io.formats import (
+    CUT_SHORT,
+    MAX_VOXELS,
+    FormatError,
+    Stored,
+    check_fourth_axis,
+    check_size,
+    compressed,
+)
 from fewseg.imaging.io.formats.segments import flattened
 
 
 def _reader(path: Path, kind: str = "") -> Any:
     if any("\ud800" <= letter <= "\udfff" for letter in str(path)):
-        raise Refusal("its path is not UTF-8, which ITK needs. Rename the file or its folder.")
+        raise FormatError("its path is not UTF-8, which ITK needs. Rename the file or its folder.")
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
-    reader.SetImageIO(kind or ("NrrdImageIO" if packed.is_nrrd(path) else "MetaImageIO"))
+    reader.SetImageIO(kind or ("NrrdImageIO" if compressed.is_nrrd(path) else "MetaImageIO"))
     reader.ReadImageInformation()
     return reader
 
@@ -27,18 +35,18 @@ def _reader(path: Path, kind: str = "") -> Any:
 def _voxels(path: Path, reader: Any) -> np.ndarray:
     if reader.GetImageIO() == "GDCMImageIO":
         return sitk.GetArrayFromImage(reader.Execute())
-    place, components = packed.locate(path), reader.GetNumberOfComponents()
+    place, components = compressed.locate(path), reader.GetNumberOfComponents()
     total = math.prod(reader.GetSize()) * components
     dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
-    if place.packed:
-        voxels = packed.inflate(place, total, dtype)
+    if place.compressed:
+        voxels = compressed.inflate(place, total, dtype)
         if components == 1:  # NRRD may keep components on any axis, which ITK sorts out
             return voxels
     try:
         return sitk.GetArrayFromImage(reader.Execute())
     except RuntimeError:  # of MetaImage, ITK says "No such file" whatever the cause
         missing = f"its voxels are in {place.path.name}, which is missing. Keep the two files together."
-        raise Refusal(CUT_SHORT if place.path.is_file() else missing) from None
+        raise FormatError(CUT_SHORT if place.path.is_file() else missing) from None
 
 
 def _grid(header: Any, components: int, channels: int | None) -> Grid:

@@ -13,7 +13,7 @@ from isal import igzip
 from nibabel.arrayproxy import ArrayProxy
 
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.io.formats import Refusal, Stored, check_fourth_axis, check_size, fill
+from fewseg.imaging.io.formats import FormatError, Stored, check_fourth_axis, check_size, fill
 
 _RAS = np.diag([-1.0, -1, 1, 1])
 _XYZ = [2, 1, 0, 3]
@@ -32,7 +32,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     with path.open("rb") as raw, igzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw as file:
         start = file.peek(4)[:4]
         if not (kind := _HEADERS.get(min(int.from_bytes(start, "little"), int.from_bytes(start, "big")))):
-            raise Refusal("it does not start as a NIfTI file does. Copy or export it again.")
+            raise FormatError("it does not start as a NIfTI file does. Copy or export it again.")
         yield kind.from_fileobj(file), file
 
 

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import COLOUR, values_in
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.io.formats import Refusal, Stored, check_fourth_axis, check_size
+from fewseg.imaging.io.formats import FormatError, Stored, check_fourth_axis, check_size
 
 _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "um": 0.001, "micron": 0.001, "\\u00B5m": 0.001}
 
@@ -44,7 +44,7 @@ def _read_tiff(path: Path, label: bool, channels: int | None) -> Stored:
         # tifffile only logs a broken chain of pages, and gives the slices before the break.
         file.filehandle.seek(file.pages.next_page_offset or 0)
         if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
-            raise Refusal("it ends before its last slice. Copy or export it again.")
+            raise FormatError("it ends before its last slice. Copy or export it again.")
         series, page = file.series[0], file.pages.first
         alike = [other for other in file.series if other.shape == series.shape]  # a stack saved page by page
         check_size((len(alike), *series.shape))
@@ -89,7 +89,7 @@ def _read_picture(path: Path, label: bool) -> Stored:
         else:
             array = np.array(picture)[None, None]
         if label and picture.format == "JPEG" and len(values_in(array)) > 2:
-            raise Refusal("it is a JPEG, whose compression blurs a mask. Threshold it, and save it as PNG.")
+            raise FormatError("it is a JPEG, whose compression blurs a mask. Threshold it, and save it as PNG.")
         turn = picture.getexif().get(ExifTags.Base.Orientation, 1)
         turned = turn in (2, 3, 4) or (turn in (5, 6, 7, 8) and picture.width == picture.height)
     return Stored(array, Grid(array.shape[1:]), palette=colours, turned=turned)

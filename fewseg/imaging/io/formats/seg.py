@@ -9,7 +9,7 @@ import numpy as np
 import pydicom
 
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.io.formats import CUT_SHORT, Refusal, Stored, check_size
+from fewseg.imaging.io.formats import CUT_SHORT, FormatError, Stored, check_size
 from fewseg.imaging.io.formats.dicom_headers import frame_fields, stack_grid
 from fewseg.imaging.io.formats.segments import flattened
 
@@ -44,7 +44,7 @@ def _stack(header: Any) -> tuple[Grid, list[int], bool]:
         ):
             break
     else:
-        raise Refusal("its frames are unevenly spaced. Export it again on the slices of one evenly spaced series.")
+        raise FormatError("its frames are unevenly spaced. Export it again on the slices of one evenly spaced series.")
     along = (positions[high] - positions[low]) / last if last else np.cross(directions[:3], directions[3:]) * step
     grid = stack_grid((last + 1, header.Rows, header.Columns), positions[low], along, directions, measures.PixelSpacing)
     return grid, np.rint(places).astype(int).tolist(), step != stated
@@ -57,7 +57,7 @@ def _frames(header: Any, count: int) -> Iterator[np.ndarray]:
     # A frame of bits need not start on a byte, and all of them unpacked at once may take gigabytes.
     packed, size = np.frombuffer(header.PixelData, np.uint8), header.Rows * header.Columns
     if 8 * len(packed) < count * size:
-        raise Refusal(CUT_SHORT)
+        raise FormatError(CUT_SHORT)
     for start, skipped in (divmod(index * size, 8) for index in range(count)):
         bits = np.unpackbits(packed[start : start + size // 8 + 2], bitorder="little")
         yield bits[skipped : skipped + size].reshape(header.Rows, header.Columns).view(bool)
@@ -66,7 +66,7 @@ def _frames(header: Any, count: int) -> Iterator[np.ndarray]:
 def read_seg(path: Path) -> Stored:
     header = pydicom.dcmread(path, force=True)
     if "PixelData" not in header:
-        raise Refusal(CUT_SHORT)
+        raise FormatError(CUT_SHORT)
     segments = [item for item in header.SegmentSequence if item.SegmentNumber]
     values = _values(segments)
     names = {values[item.SegmentNumber]: str(item.get("SegmentLabel") or item.SegmentNumber) for item in segments}
@@ -81,7 +81,9 @@ def read_seg(path: Path) -> Stored:
                 yield from ((values[number], index, frame == number) for number in np.unique(frame) if number)
                 continue
             if header.SegmentationType == "FRACTIONAL" and (frame[frame > 0] != header.MaximumFractionalValue).any():
-                raise Refusal("its segments hold fractions. Threshold them, and export it as a binary segmentation.")
+                raise FormatError(
+                    "its segments hold fractions. Threshold them, and export it as a binary segmentation."
+                )
             (segment,) = about.get("SegmentIdentificationSequence") or shared.SegmentIdentificationSequence
             yield values[segment.ReferencedSegmentNumber], index, frame
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fewseg.imaging.classes import values_in
-from fewseg.imaging.io.formats import Refusal
+from fewseg.imaging.io.formats import FormatError
 
 
 def flattened(
@@ -17,7 +17,7 @@ def flattened(
         part, inside = flat[start:].reshape(-1), np.flatnonzero(mask)
         under = part[inside]
         if others := [names[other] for other in values_in(under) if other not in (0, value)]:
-            raise Refusal(
+            raise FormatError(
                 f"its segment {names[value]!r} overlaps {', '.join(map(repr, others))} in "
                 f"{np.count_nonzero(under):,} voxels{f' of slice {start + 1}' if mask.ndim == 2 else ''}, and a voxel "
                 "can have one class only. Subtract one from the other in 3D Slicer (Segment Editor, Logical operators)."

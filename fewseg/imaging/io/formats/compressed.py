@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from isal import igzip, igzip_lib
 
-from fewseg.imaging.io.formats import CHUNK, CUT_SHORT, SURPLUS, TOO_LONG, Refusal, fill
+from fewseg.imaging.io.formats import CHUNK, CUT_SHORT, SURPLUS, TOO_LONG, FormatError, fill
 
 _HEADER_LINE = 1 << 20
 
@@ -16,7 +16,7 @@ _HEADER_LINE = 1 << 20
 class Voxels:
     path: Path
     offset: int
-    packed: bool
+    compressed: bool
     """Whether they are one gzip or zlib stream that holds nothing else."""
     big_endian: bool
 
@@ -43,9 +43,9 @@ def locate(path: Path) -> Voxels:
     inside = not name or (not nrrd and name.lower() == "local")
     place, offset = (path, end) if inside else (path.parent / name, 0)
     skips = field(("line skip", "lineskip", "byte skip", "byteskip"), ("HeaderSize",))
-    packed = field(("encoding",), ("CompressedData",)).lower() in ("gzip", "gz", "true")
+    compressed = field(("encoding",), ("CompressedData",)).lower() in ("gzip", "gz", "true")
     big = field(("endian",), ("BinaryDataByteOrderMSB", "ElementByteOrderMSB")).lower() in ("big", "true")
-    return Voxels(place, offset, packed and not skips and place.is_file(), big)
+    return Voxels(place, offset, compressed and not skips and place.is_file(), big)
 
 
 def _fill_from_zlib(file: BinaryIO, array: np.ndarray) -> None:
@@ -53,12 +53,12 @@ def _fill_from_zlib(file: BinaryIO, array: np.ndarray) -> None:
     buffer, filled = array.reshape(-1).view(np.uint8), 0
     while not stream.eof and filled < len(buffer) + SURPLUS:
         if not (data := file.read(CHUNK // 4) if stream.needs_input else b"") and stream.needs_input:
-            raise Refusal(CUT_SHORT)
+            raise FormatError(CUT_SHORT)
         chunk = np.frombuffer(stream.decompress(data, CHUNK), np.uint8)
         buffer[filled : filled + len(chunk)] = chunk[: max(0, len(buffer) - filled)]
         filled += len(chunk)
     if not stream.eof or filled < len(buffer):
-        raise Refusal(CUT_SHORT if stream.eof else TOO_LONG)
+        raise FormatError(CUT_SHORT if stream.eof else TOO_LONG)
 
 
 def inflate(voxels: Voxels, count: int, dtype: np.dtype) -> np.ndarray:
