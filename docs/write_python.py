@@ -138,7 +138,7 @@ def _attributes(kind: type) -> list[list[str]]:
 def _entry(name: str, thing: Any) -> list[str]:
     blocks = [f"### {name}"]
     if inspect.isclass(thing) and not ast.get_docstring(_definition(thing)):
-        return blocks  # a dataclass makes up a docstring of its own
+        return [*blocks, inspect.getmodule(thing).__doc__]  # not the docstring that a dataclass makes up
     parts = sections(thing)
     if inspect.isfunction(thing) or "Args" in parts:
         blocks.append(_signature(name.rpartition(".")[2], thing))
