@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fewseg.errors import FewsegError as FewsegError
 from fewseg.lazy import lazy_names
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # Type checkers read the imports. At run time each name is loaded on first use, so that `import fewseg` pulls in
 # neither torch nor Ray.
