@@ -5,6 +5,7 @@ spec          `JobSpec`: every setting of a run
 presets       whole recipes
 data_check    a data set as `train` would see it
 runtime       the device, its precision and its limits
+cpu_convolutions  mends to torch's 3D kernels on a CPU
 workers       what several workers share
 losses        losses as pure functions
 tensor_files  safetensors with a checksum

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fewseg.errors import FewsegError
+from fewseg.trainers.cpu_convolutions import Bf16Conv3d, OneDnnConv3d, swap_convolutions
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -57,13 +58,14 @@ class Runtime:
         """How many voxels inference gives a network at once: a CPU is fastest on what stays in its cache."""
         return 2**22 if self.on_gpu else 2**17
 
-    @property
-    def onednn_in_fp32(self) -> bool:
-        return not (self.on_gpu or self.bf16) and torch.backends.mkldnn.is_available()
-
     def autocast(self) -> torch.autocast:
         # A CUDA graph may not hold autocast's cached weights.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
+
+    def synchronise(self) -> None:
+        """Wait for the work that the device was given."""
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
 
     def can_compile(self) -> bool:
         """Whether `torch.compile` works here; it needs a C compiler, and Triton for a GPU."""
@@ -73,10 +75,14 @@ class Runtime:
             return False
         return True
 
-    def place(self, module: M) -> M:
+    def place(self, module: M, training: bool = True) -> M:
         module.to(self.device)
         for parameter in module.parameters():
             parameter.data = channels_last(parameter.data)
+        if self.bf16 and not self.on_gpu:
+            swap_convolutions(module, Bf16Conv3d)
+        elif not (self.on_gpu or training) and torch.backends.mkldnn.is_available():
+            swap_convolutions(module, OneDnnConv3d)
         return module
 
     def data_budget(self) -> int:

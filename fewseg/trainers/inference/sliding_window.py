@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from fewseg.imaging.planning.plan import Plan
+from fewseg.trainers.cpu_convolutions import Bf16Conv3d
 from fewseg.trainers.engine.norms import CpuSyncBatchNorm
 from fewseg.trainers.losses import probabilities
 from fewseg.trainers.runtime import Runtime, channels_last
@@ -20,6 +21,7 @@ from fewseg.trainers.runtime import Runtime, channels_last
 OVERLAP = 0.25
 # A scan of up to this many patches' worth passes whole through a network that allows it.
 WHOLE_PATCHES = {2: 6, 3: 2.5}
+_CONVOLUTIONS = nn.Conv2d, nn.Conv3d, Bf16Conv3d
 _BATCH_NORMS = nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm, CpuSyncBatchNorm
 _DEVICE_SUM_VALUES = 2**28
 
@@ -33,23 +35,9 @@ def for_inference(network: nn.Module) -> nn.Module:
     for stage in [module for module in network.modules() if type(module) is nn.Sequential]:
         layers: list[Any] = list(stage)
         for index, (layer, norm) in enumerate(pairwise(layers)):
-            if type(layer) in (nn.Conv2d, nn.Conv3d) and type(norm) in _BATCH_NORMS and norm.track_running_stats:
+            if type(layer) in _CONVOLUTIONS and type(norm) in _BATCH_NORMS and norm.track_running_stats:
                 stage[index], stage[index + 1] = fuse_conv_bn_eval(layer, norm), nn.Identity()
     return network
-
-
-class _OneDnnConv3d(nn.Conv3d):
-    """For a batch of one in single precision, torch would choose a kernel that is several times slower."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        geometry: Any = self.padding, self.stride, self.dilation, self.groups
-        return torch.mkldnn_convolution(input, self.weight, self.bias, *geometry)
-
-
-def _use_onednn(network: nn.Module) -> None:
-    for layer in network.modules():
-        if type(layer) is nn.Conv3d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
-            layer.__class__ = _OneDnnConv3d
 
 
 def flipped_views(plan: Plan) -> list[tuple[int, ...]]:
@@ -80,9 +68,7 @@ class Segmenter:
     def __init__(
         self, network: nn.Module, plan: Plan, runtime: Runtime, tta: bool = True, overlap: float = OVERLAP
     ) -> None:
-        self.network = runtime.place(for_inference(network))
-        if runtime.onednn_in_fp32:
-            _use_onednn(self.network)
+        self.network = runtime.place(for_inference(network), training=False)
         self.plan, self.runtime, self.overlap = plan, runtime, overlap
         self.views = flipped_views(plan) if tta else [()]
 
@@ -94,6 +80,13 @@ class Segmenter:
         whole = [max(sides) for sides in zip(whole, patch, strict=True)]
         fits = math.prod(whole) <= WHOLE_PATCHES[dims] * math.prod(patch)
         return tuple(whole) if fits and getattr(self.network, "any_size", False) else patch
+
+    def voxels_passed(self, shape: tuple[int, ...]) -> int:
+        """What one view of a prepared scan of `shape` costs, with its padding and overlaps."""
+        window = self.window(shape)
+        sides = zip(shape[-len(window) :], window, strict=True)
+        spans = [size * len(window_starts(max(side, size), size, self.overlap)) for side, size in sides]
+        return math.prod((*shape[: -len(window)], *spans))
 
     @torch.no_grad()
     def probabilities(self, image: Tensor) -> Iterator[Tensor]:

@@ -43,6 +43,19 @@ def test_synchronous_batch_norm_equals_torchs(channels, size, affine, last, dtyp
         assert (ours - theirs).norm() <= (1e-4 if dtype == torch.float32 else 0.02) * theirs.norm()
 
 
+@given(kernel=st.sampled_from([3, 5]), size=st.permutations([6, 4]), depth=st.integers(1, 6))
+def test_a_convolution_in_bf16_has_the_right_gradient_on_thin_input(kernel, size, depth):
+    torch.manual_seed(0)
+    layer, images, gradients = nn.Conv3d(32, 32, kernel, padding=kernel // 2), torch.randn(2, 32, depth, *size), []
+    for precision in ("fp32", "bf16"):
+        runtime = Runtime.choose("cpu", precision)
+        with runtime.autocast():
+            output = (placed := runtime.place(deepcopy(layer)))(channels_last(images))
+        output.float().square().sum().backward()
+        gradients.append(placed.weight.grad)
+    assert (gradients[1] - gradients[0]).norm() < 0.05 * gradients[0].norm()
+
+
 class NormAndRelu(nn.BatchNorm2d):
     def forward(self, x):
         return super().forward(x).relu()
