@@ -20,8 +20,9 @@ from scipy import ndimage
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
-from fewseg.trainers.networks import Frame, NetworkSettings, unet
+from fewseg.trainers.networks import Frame, unet
 from fewseg.trainers.networks.base import conv
+from fewseg.trainers.networks.unet import UNetOptions
 
 
 def save(path: Path, image: np.ndarray, label: np.ndarray) -> Path:
@@ -72,7 +73,7 @@ class Baseline:
         multiprocessing.set_start_method("fork", force=True)
         unet.Pointwise = lambda before, after: conv(frame.dims, before, after, 1)
         torch.backends.cudnn.benchmark = True
-        device, settings = "cuda" if torch.cuda.is_available() else "cpu", NetworkSettings(dropout=0.5)
+        device, settings = "cuda" if torch.cuda.is_available() else "cpu", UNetOptions(dropout=0.5)
         self.method, self.batch, self.device, self.patch = method, batch, device, frame.patch
         self.networks = [unet.UNet(settings, frame).to(device) for _ in range(2 if method == "cps" else 1)]
         self.teacher = copy.deepcopy(self.networks[0])

@@ -24,7 +24,9 @@ def label(model_folder: Path | str, scans: Path | str, out: Path | str, count: i
         [
             transforms.LoadImaged("image", ensure_channel_first=True),
             transforms.Orientationd("image", "SPL"),
-            transforms.ScaleIntensityRanged("image", *model.plan.windows[0], 0, 1, clip=True),
+            transforms.ScaleIntensityRanged(
+                "image", min(model.plan.windows[0]), max(model.plan.windows[0]), 0, 1, clip=True
+            ),
             transforms.Spacingd("image", model.plan.spacing),
         ]
     )

@@ -6,6 +6,8 @@ planning/  how scans are prepared for a network
 metrics/   scores of a label map against the ground truth
 render/    pictures and meshes
 geometry   grids, and where voxels lie in the patient
+resampling the weights of linear resampling
+cleaning  removing stray pieces from a prediction
 classes    label values and class indices
 naming     case names
 cache      small results kept between runs

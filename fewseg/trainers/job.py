@@ -2,24 +2,30 @@
 
 import shutil
 import time
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
+from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import Dataset
 from fewseg.trainers import workers
 from fewseg.trainers.engine.assembly import JobData, build_step, build_validator, compiles, inspect_job
 from fewseg.trainers.engine.checkpoint import Progress, load_checkpoint
 from fewseg.trainers.engine.loop import Loop
-from fewseg.trainers.engine.reporting import Reporter
+from fewseg.trainers.engine.pace import Pace
+from fewseg.trainers.engine.reporting import Facts, Reporter
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.scoring import closing_scores
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.runtime import Runtime, explain_out_of_memory, keeping_random_state, reuse_freed_memory
 from fewseg.trainers.spec import JobSpec
 
-__all__ = ["build_loop", "inspect_job", "run_job"]
+__all__ = ["build_loop", "inspect_job", "run_job", "steps_within"]
 
 _PATIENTS_TO_CHOOSE_ON = 3
+_STEPS_WORTH_A_FORECAST = 1000
+_STEP_GRAIN = 10
+_MEMORY_MEND = "Lower batch, plan.patch_2d or plan.patch_3d, or memory_gb; or use --preset quick."
 
 
 def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, checkpoint: Path | None = None) -> Loop:
@@ -49,15 +55,23 @@ def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, c
 
 
 def run_job(
-    spec: JobSpec, folder: Path, reporter: Reporter, *, data: Path | None = None, checkpoint: Path | None = None
+    spec: JobSpec,
+    folder: Path,
+    reporter: Reporter,
+    *,
+    data: Path | None = None,
+    checkpoint: Path | None = None,
+    facts: Facts | None = None,
 ) -> dict[str, Any]:
-    """Train into `folder`, going on from `checkpoint` if given. `data` is a local copy of `spec.source`."""
+    """Train into `folder`, going on from `checkpoint` if given. `inspect_job` explains `data` and `facts`."""
     began = time.monotonic()
-    mend = "Lower batch, plan.patch_2d or plan.patch_3d, or memory_gb; or use --preset quick."
     reuse_freed_memory()
-    with explain_out_of_memory(mend), keeping_random_state():
-        prepared = inspect_job(spec, data)
+    with explain_out_of_memory(_MEMORY_MEND), keeping_random_state():
+        prepared = inspect_job(spec, data, facts)
+        pace = Pace.measure(spec, prepared) if spec.steps >= _STEPS_WORTH_A_FORECAST else None
         loop = build_loop(spec, prepared, folder, reporter, checkpoint)
+        if pace:
+            loop.facts["expected_seconds"] = pace.seconds(spec, loop.progress.step)
         earlier = loop.progress.seconds
         loop.run()
 
@@ -82,6 +96,24 @@ def run_job(
         "basis": dataset.basis,
         "warnings": _warnings(loop, dataset, scores["validation"]),
     }
+
+
+def steps_within(spec: JobSpec, minutes: float, data: Path | None = None) -> int:
+    """The steps with which `spec` takes about `minutes` on this device, its preparation and closing scores included."""
+    began = time.monotonic()
+    reuse_freed_memory()
+    with explain_out_of_memory(_MEMORY_MEND), keeping_random_state():
+        pace = Pace.measure(spec, inspect_job(spec, data), trial_seconds=min(10, minutes))
+    left = 60 * minutes - (time.monotonic() - began)
+
+    def too_long(steps: int) -> bool:
+        return pace.seconds(spec.model_copy(update={"steps": steps})) > left
+
+    choices = range(_STEP_GRAIN, 10**9, _STEP_GRAIN)
+    if too_long(choices[0]):
+        least = minutes + (pace.seconds(spec.model_copy(update={"steps": choices[0]})) - left) / 60
+        raise FewsegError(f"--minutes {minutes:g}: preparing and scoring alone need about {least:.1f} here. Give more.")
+    return choices[bisect_left(choices, True, key=too_long) - 1]
 
 
 def _collapsed(progress: Progress) -> bool:

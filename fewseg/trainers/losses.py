@@ -24,17 +24,16 @@ def hard(scores: Tensor) -> Tensor:
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
     """(n, classes, voxels); all zero at `IGNORE`."""
-    return (
-        labels.flatten(1)[:, None] == torch.arange(classes, dtype=labels.dtype, device=labels.device)[:, None]
-    ).float()
+    distances = labels.flatten(1)[:, None].float() - torch.arange(float(classes), device=labels.device)[:, None]
+    return distances.abs_().neg_().add_(1).clamp_(min=0)  # A comparison's booleans would be slow to convert on a CPU.
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor, kind: LossKind = "both") -> Tensor:
     """Batch Dice loss with squared terms (background included), mean cross-entropy, or the mean of the two."""
     log_p = logits.float().flatten(2).log_softmax(1)
     truth = one_hot(labels, logits.shape[1])
-    p = log_p.exp() * (labels != IGNORE).flatten(1)[:, None]
-    parts = p * truth, p * p, truth, log_p * truth
+    p = log_p.exp()
+    parts = p * truth, p * (p * truth.sum(1, keepdim=True)), truth, log_p * truth
     overlap, predicted, actual, likelihood = total(torch.stack([part.sum((0, 2)) for part in parts]))
     dice = 1 - ((2 * overlap + _SMOOTH) / (predicted + actual + _SMOOTH)).mean()
     entropy = -likelihood.sum() / actual.sum().clamp(min=1)

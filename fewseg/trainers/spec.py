@@ -15,6 +15,7 @@ from fewseg.trainers.engine.schedules import EmaSettings, WarmupSettings
 from fewseg.trainers.inference.scoring import ScoringSettings
 from fewseg.trainers.methods import MethodSettings, check_pairing, method_class
 from fewseg.trainers.networks import NetworkSettings, network_options
+from fewseg.trainers.networks.unet import UNetOptions
 from fewseg.trainers.presets import PRESETS, method_of, preset_of, source_of, stated
 from fewseg.trainers.runtime import Device, Precision
 
@@ -49,7 +50,7 @@ class JobSpec(Settings):
     data: DataSettings = DataSettings()
     plan: PlanSettings = PlanSettings()
     method: SerializeAsAny[MethodSettings]
-    network: SerializeAsAny[NetworkSettings] = NetworkSettings()
+    network: SerializeAsAny[NetworkSettings] = UNetOptions()
     optimiser: OptimiserSettings = OptimiserSettings()
     ema: EmaSettings = EmaSettings()
     warmup: WarmupSettings = WarmupSettings()
@@ -83,6 +84,9 @@ def resolve_spec(
     method = method_of(given)
     recipe = method_class(method).recipe(given.get("preset", "default"))
     fixed = {"method.name": method, "source": source_of(data)}
-    spec = validated(JobSpec, merged(preset_of(given).settings, recipe, given, fixed))
+    preset = merged(preset_of(given).settings, recipe)
+    known = network_options(str(merged(preset, given).get("network", {}).get("name", "unet"))).model_fields
+    preset["network"] = {key: value for key, value in preset.get("network", {}).items() if key in known}
+    spec = validated(JobSpec, merged(preset, given, fixed))
     check_pairing(spec.method.name, spec.network.name)
     return spec

@@ -2,5 +2,8 @@
 
 plan     `Plan`, which travels with a model, and the `plan.*` settings
 planner  `make_plan`, from a data set
+survival  how much of a class outlasts resampling
+intensity  CT windows
+orientation  whether scans all stand one way up
 anatomy  which classes are one piece, or belong to one side
 """

@@ -10,60 +10,59 @@ from scipy import ndimage
 from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.metrics.scores import bounding_box
 
+Boxes = dict[int, np.ndarray | None]
+
 _TOUCHING = np.ones((3, 3, 3), bool)
 
 
-def _boxes(labels: np.ndarray) -> dict[int, tuple[slice, ...]]:
+def class_boxes(labels: np.ndarray) -> dict[int, tuple[slice, ...]]:
     found = enumerate(ndimage.find_objects(labels, IGNORE - 1) if labels.size else (), start=1)
     return {index: box for index, box in found if box is not None}
 
 
-def _pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def connected_pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The connected pieces of `mask`, numbered from 1, and the size of each."""
     pieces, _ = ndimage.label(mask, _TOUCHING)
     return pieces, np.bincount(pieces[mask])[1:]
 
 
-def lone_pieces(labels: np.ndarray) -> dict[int, np.ndarray | None]:
-    """For each class present, its box as (2, 3) shares of the scan; None unless it is one piece but for specks."""
+def lone_pieces(labels: np.ndarray) -> Boxes | None:
+    """For each class present, its box as (2, 3) shares of the scan; None unless it is one piece but for specks.
+
+    Partial labels show no shape, and give None.
+    """
+    if labels.max() == IGNORE:
+        return None
     around = bounding_box(labels)
     drawn, corner = labels[around], [part.start for part in around]
-    found: dict[int, np.ndarray | None] = {}
-    for index, box in _boxes(drawn).items():
-        sizes = _pieces(drawn[box] == index)[1]
+    found: Boxes = {}
+    for index, box in class_boxes(drawn).items():
+        sizes = connected_pieces(drawn[box] == index)[1]
         ends = np.array([[part.start for part in box], [part.stop for part in box]]) + corner
         found[index] = ends / labels.shape if sizes.max() >= 0.98 * sizes.sum() else None
     return found
 
 
-def single_organs(cases: Sequence[tuple[str, dict[int, np.ndarray | None]]], flat: bool) -> tuple[int, ...]:
+def single_organs(cases: Sequence[tuple[str, Boxes | None]], flat: bool) -> tuple[int, ...]:
     """The classes that can be trusted to be one piece, given each case's patient and `lone_pieces`.
 
     A few scans may each hold one lesion by chance. So a class must also keep its place from patient to patient, as an
     organ does; or, if there is one patient, be too large for a lesion. `flat` scans have no depth to judge by.
     """
 
+    whole = [(patient, pieces) for patient, pieces in cases if pieces is not None]
+
     def meet(a: np.ndarray | None, b: np.ndarray | None) -> bool:
         return a is not None and b is not None and bool((np.minimum(a[1], b[1]) > np.maximum(a[0], b[0])).all())
 
     def trusted(index: int) -> bool:
-        boxes = [pieces[index] for _, pieces in cases if index in pieces]
+        boxes = [pieces[index] for _, pieces in whole if index in pieces]
         if any(box is None for box in boxes):
             return False
-        pairs = [meet(a.get(index), b.get(index)) for (one, a), (other, b) in combinations(cases, 2) if one != other]
+        pairs = [meet(a.get(index), b.get(index)) for (one, a), (other, b) in combinations(whole, 2) if one != other]
         return bool(np.mean(pairs) >= 0.5 if pairs else np.ptp(np.array(boxes), axis=1)[:, int(flat) :].max() >= 0.4)
 
-    return tuple(filter(trusted, sorted({index for _, pieces in cases for index in pieces})))
-
-
-def keep_largest(labels: np.ndarray, classes: tuple[int, ...]) -> None:
-    """Turn all but the largest piece of each of `classes` into background, in place."""
-    for index, box in _boxes(labels).items() if classes else ():
-        if index in classes:
-            mask = labels[box] == index
-            pieces, sizes = _pieces(mask)
-            if len(sizes) > 1:
-                labels[box][mask & (pieces != sizes.argmax() + 1)] = 0
+    return tuple(filter(trusted, sorted({index for _, pieces in whole for index in pieces})))
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def sided(
     labels, step = np.ascontiguousarray(labels[coarse]), np.multiply(spacing, strides)
     image = np.clip(image[coarse], *np.percentile(image[coarse], [1, 99])).astype(np.float32)
     image = ndimage.gaussian_filter(image, (0, 1, 1))
-    outlines = {index: _outline(labels, index) for index in _boxes(labels)}
+    outlines = {index: _outline(labels, index) for index in class_boxes(labels)}
     verdict = {index: any(_may_have_twin(image, labels == index, axis, upright) for axis in axes) for index in outlines}
     for a, b in combinations(outlines, 2):
         if any(_mirror_each_other(outlines[a], outlines[b], axis, step) for axis in axes):

@@ -20,7 +20,7 @@ class PlanSettings(Settings):
     """Each part of the plan that is left unset comes from the data."""
 
     dims: Literal[2, 3] | None = None
-    """Train on slices (2) or on volumes (3). Unset: slices for pictures and for stacks of few, thick slices."""
+    """Train on slices (2) or on volumes (3). Unset: slices for pictures and for stacks of under 16."""
     spacing: tuple[PositiveFloat, ...] | None = None
     """Voxel size in mm to resample to, as [y, x] or [z, y, x]."""
     patch: tuple[PositiveInt, ...] | None = None
@@ -31,12 +31,17 @@ class PlanSettings(Settings):
     """A derived 3D patch has at most this side cubed."""
     context: float = Field(0.5, ge=0, le=1)
     """Scans are coarsened until a derived patch spans this share of a typical one. 0 keeps their resolution."""
+    label_loss: float = Field(1, ge=0, le=1)
+    """But only while no class loses more Dice than this to resampling. The limit grows as the patch's span falls short
+    of `context`: it doubles at half of it."""
+    tolerance: float = Field(0, ge=0, le=1)
+    """An axis is not resampled if its spacing is within this share of the plan's: that would only blur it."""
     resize: bool = False
     """In 2D, stretch every slice to the patch, whatever its spacing, as the ACDC benchmark does."""
     foreground: float | None = Field(None, ge=0, le=1)
     """Share of labelled patches placed on a structure. Unset: the more, the smaller the patch is."""
     window: tuple[float, PositiveFloat] | Literal["auto", "none"] = "auto"
-    """CT window as [level, width] in HU. `auto` fits one to the labelled structures if the scans are CT."""
+    """CT window as [level, width] in HU. `auto` shows air, soft tissue and bone at once if the scans are CT."""
     scaling: Scaling = "percentile"
     """Without a window: each scan's 0.5th to 99.5th percentile, or each slice's range, becomes 0 to 1."""
     median: int = Field(0, ge=0, le=9)
@@ -44,11 +49,12 @@ class PlanSettings(Settings):
     crop: tuple[PositiveInt, ...] | None = None
     """Keep only this many central voxels of each scan, as [y, x] or [z, y, x]; the rest counts as background."""
     flips: tuple[Axis, ...] | None = None
-    """Axes that training and test-time augmentation may flip. Unset: none if a class belongs to one side."""
+    """Axes that training and test-time augmentation may flip. Unset: none if a class belongs to one side, `x` if the
+    scans all stand one way up, else all."""
     turns: bool | None = None
     """Whether training may turn slices by quarter-turns."""
     clean: bool = True
-    """Whether a class that is one piece, in one place, in the labelled cases keeps only its largest piece."""
+    """Whether a class that is one piece, in one place, in the labelled cases loses its small and doubtful pieces."""
 
 
 class Layout(Settings):
@@ -86,6 +92,10 @@ def _slice_axis(shape: tuple[int, ...], spacing: tuple[float, ...] | None) -> in
     return thickness.index(max(thickness)) if max(thickness) > 1.6 * sorted(thickness)[1] else 0
 
 
+def snapped(zoom: np.ndarray, tolerance: float) -> np.ndarray:
+    return np.where(np.maximum(zoom, 1 / zoom) <= 1 + tolerance, 1, zoom)
+
+
 class Preparation(Layout):
     """All that decides a prepared array, and so its key in the cache."""
 
@@ -95,9 +105,10 @@ class Preparation(Layout):
     """Prepared voxels for each voxel of a typical training scan."""
     typical: tuple[int, ...]
     """The prepared size of a typical training scan."""
+    tolerance: float = 0
     resize: bool = False
-    windows: tuple[tuple[float, float] | None, ...]
-    """For each channel, the fixed range that becomes 0 to 1, or None for `scaling`."""
+    windows: tuple[tuple[float, ...] | None, ...]
+    """For each channel, the fixed values that become evenly spaced ones from 0 to 1, or None for `scaling`."""
     scaling: Scaling = "percentile"
     median: int = 0
 
@@ -111,7 +122,7 @@ class Preparation(Layout):
         if self.resize:
             sides = np.array(self.typical, float)
         elif spacing and self.spacing:
-            sides *= np.divide(spacing[-self.dims :], self.spacing)
+            sides *= snapped(np.divide(spacing[-self.dims :], self.spacing), self.tolerance)
         elif self.dims == 2:  # Pictures with no spacing: assume a like field of view, not a like pixel.
             sides *= math.sqrt(math.prod(self.typical) / sides.prod())
         else:
@@ -134,6 +145,8 @@ class Plan(Preparation):
     """Indices of the classes that belong to one side."""
     one_piece: tuple[int, ...] = ()
     """Indices of the classes that were one piece in every labelled case, and no lesion by their place or size."""
+    survival: float | None = None
+    """The Dice that the most delicate class keeps when its labels are resampled to the plan and back."""
 
     @property
     def flip_axes(self) -> tuple[int, ...]:
@@ -147,9 +160,10 @@ class Plan(Preparation):
             "network": f"{self.dims}D",
             "spacing": "slices stretched to the patch" if self.resize else spacing,
             "typical size": times(self.typical),
+            **({} if self.survival is None else {"labels kept by resampling": f"Dice {self.survival:.2f} or more"}),
             "patch": times(self.patch),
             "patches on a structure": f"{self.foreground:.0%}",
-            "intensity": ", ".join(f"CT window {w[0]:.0f} to {w[1]:.0f} HU" if w else rule for w in self.windows),
+            "intensity": ", ".join(f"CT window {w[0]:.0f} to {w[-1]:.0f} HU" if w else rule for w in self.windows),
             "flips": ", ".join(self.flips) or ("none: some classes belong to one side" if self.sided else "none"),
             "quarter-turns": "yes" if self.turns else "no",
         }

@@ -1,6 +1,7 @@
 """Derive the plan from a data set. Of the labels, it sees only the labelled training cases'."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +13,18 @@ import numpy as np
 from fewseg.errors import FewsegError
 from fewseg.files import cache_path
 from fewseg.imaging.cache import read_cached, write_cached
-from fewseg.imaging.classes import IGNORE, ClassTable, values_in
+from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
 from fewseg.imaging.geometry import Scan
+from fewseg.imaging.planning import anatomy, intensity, orientation, survival
 from fewseg.imaging.planning.plan import Axis, Layout, Plan, PlanSettings
 
 # More labelled cases than this add time, and little knowledge.
 _STUDIED_CASES = 32
+_GLANCED_CASES = 48
+_AXES: tuple[Axis, ...] = "z", "y", "x"
+
+Typical = tuple[np.ndarray, np.ndarray | None]
 
 Reader = Callable[[Case, ClassTable], tuple[Scan, np.ndarray | None]]
 
@@ -37,8 +43,6 @@ def make_plan(dataset: Dataset, settings: PlanSettings, read: Reader = read_case
 
 
 def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
-    from fewseg.imaging.planning import anatomy
-
     cases = [*dataset.labelled, *dataset.unlabelled]
     layout = Layout(dims=settings.dims or _dims(cases, settings), crop=settings.crop)
     for name in ("spacing", "patch"):
@@ -46,16 +50,16 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
             raise FewsegError(f"plan.{name} needs {layout.dims} numbers for a {layout.dims}D plan; or set plan.dims.")
     if settings.crop and len(settings.crop) not in (2, 3):
         raise FewsegError("plan.crop needs two numbers (y, x) or three (z, y, x).")
-    sizes = _sizes(cases, layout, settings)
 
+    studied, usual = dataset.labelled[:_STUDIED_CASES], _typical(cases, layout)
+    count = survival.excerpts_a_case(len(studied), layout.dims)
     with ThreadPoolExecutor(2) as pool:
-        studied = dataset.labelled[:_STUDIED_CASES]
-        studies = list(pool.map(lambda case: _study(*read(case, dataset.classes), layout), studied))
-    windows = _windows(studies, settings)
+        studies = list(pool.map(lambda case: _study(*read(case, dataset.classes), layout, usual, count), studied))
+    sizes = _sizes(usual, layout.dims, settings, [excerpt for study in studies for excerpt in study.excerpts])
     sided = _agreed([study.sided for study in studies])
-    upright = _upright(all(case.grid.oriented for case in cases), layout.dims, any(s.is_ct.any() for s in studies))
-    free: tuple[Axis, ...] = ("x",) if upright else ("z", "y", "x")[-layout.dims :]
-    flips = settings.flips if settings.flips is not None else () if sided else free
+    flips = settings.flips
+    if flips is None:
+        flips = () if sided else ("x",) if _are_upright(dataset, studies, layout) else _AXES[-layout.dims :]
     covered = math.prod(sizes["patch"]) / math.prod(sizes["typical"])
     foreground = round(float(np.clip(1 - covered, 0.2, 0.6)), 2)
     pieces = [(case.patient, study.pieces) for case, study in zip(studied, studies, strict=True)]
@@ -63,7 +67,7 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
     return Plan(
         **layout.model_dump(),
         **sizes,
-        windows=windows,
+        windows=intensity.windows([study.intensities for study in studies], settings),
         scaling=settings.scaling,
         median=settings.median,
         foreground=foreground if settings.foreground is None else settings.foreground,
@@ -74,13 +78,28 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
     )
 
 
+def _are_upright(dataset: Dataset, studies: Sequence["_Study"], layout: Layout) -> bool:
+    """By their headers or, failing that, by their looks."""
+    oriented = all(case.grid.oriented for case in (*dataset.labelled, *dataset.unlabelled))
+    if _upright(oriented, layout.dims, any(study.intensities.is_ct.any() for study in studies)):
+        return True
+
+    def thumbnail(case: Case) -> np.ndarray:
+        scan = read_case(case, dataset.classes)[0]
+        return orientation.thumbnail(layout.view(scan.array[0], scan.grid))
+
+    others = dataset.unlabelled[:: max(1, len(dataset.unlabelled) // _GLANCED_CASES)]
+    with ThreadPoolExecutor(2) as pool:
+        return orientation.stand_one_way_up([*(study.thumbnail for study in studies), *pool.map(thumbnail, others)])
+
+
 def _upright(oriented: bool, dims: int, is_ct: bool) -> bool:
     """CT and thin-slice volumes lie as the patient lay; other slices come in any orientation."""
     return oriented and (dims == 3 or is_ct)
 
 
-def _typical(cases: Sequence[Case], layout: Layout) -> tuple[np.ndarray, np.ndarray | None]:
-    """The median spacing, where every case has one, and the median size in such voxels."""
+def _typical(cases: Sequence[Case], layout: Layout) -> Typical:
+    """The median size in voxels of the median spacing, and that spacing if every case has one."""
     shapes, spacings = zip(*(layout.extent(case.grid) for case in cases), strict=True)
     if None in spacings:
         return np.median(shapes, axis=0), None
@@ -91,25 +110,22 @@ def _typical(cases: Sequence[Case], layout: Layout) -> tuple[np.ndarray, np.ndar
 def _dims(cases: Sequence[Case], settings: PlanSettings) -> Literal[2, 3]:
     if given := settings.patch or settings.spacing:
         return 2 if len(given) == 2 else 3
-    shape, spacing = _typical(cases, Layout(dims=2))
-    thick = shape[1:].min() > 4 * shape[0] if spacing is None else spacing[0] > 2.5 * spacing[1:].min()
-    return 2 if shape[0] < 16 or (thick and shape[0] < 48) else 3
+    return 2 if _typical(cases, Layout(dims=2))[0][0] < 16 else 3
 
 
-def _sizes(cases: Sequence[Case], layout: Layout, settings: PlanSettings) -> dict[str, Any]:
+def _sizes(usual: Typical, dims: int, settings: PlanSettings, excerpts: Sequence[survival.Excerpt]) -> dict[str, Any]:
     """The plan's spacing, zoom, typical size and patch."""
-    dims = layout.dims
-    shape, known = _typical(cases, layout)
+    shape, known = usual
     shape, native = shape[-dims:], np.ones(dims) if known is None else known[-dims:]
     if settings.spacing and known is None:
         raise FewsegError("plan.spacing is set, but not every scan states its spacing. Use plan.context instead.")
     side = settings.patch_2d if dims == 2 else settings.patch_3d
     budget = math.prod(settings.patch) if settings.patch else side**dims
-
-    spacing = np.array(settings.spacing or native)
-    # The finest axes are coarsened first, which makes voxels rounder.
-    while not settings.spacing and (shape * native / spacing * settings.context).prod() > budget:
-        spacing = np.maximum(spacing, spacing.min() * 1.02)
+    spacing = (
+        np.array(settings.spacing)
+        if settings.spacing
+        else _coarsened(native, shape * native, budget, settings, excerpts)
+    )
     typical = np.maximum(1, np.rint(shape * native / spacing)).astype(int)
 
     resize = settings.resize and dims == 2
@@ -119,8 +135,29 @@ def _sizes(cases: Sequence[Case], layout: Layout, settings: PlanSettings) -> dic
         "zoom": (native / spacing).round(4).tolist(),
         "typical": patch if resize else typical.tolist(),
         "patch": patch,
+        "tolerance": settings.tolerance,
         "resize": resize,
+        "survival": None if resize else round(survival.survival(excerpts, spacing, settings.tolerance), 3),
     }
+
+
+def _coarsened(
+    native: np.ndarray, extent: np.ndarray, budget: int, settings: PlanSettings, excerpts: Sequence[survival.Excerpt]
+) -> np.ndarray:
+    """The spacing at which a patch spans `settings.context` of a scan, or the last before it that keeps the labels."""
+
+    def shortfall(spacing: np.ndarray) -> float:
+        return float(((extent / spacing * settings.context).prod() / budget) ** (1 / len(extent)))
+
+    def loses_too_much(spacing: np.ndarray) -> bool:
+        return 1 - survival.survival(excerpts, spacing, settings.tolerance) > settings.label_loss * max(
+            1, shortfall(spacing)
+        )
+
+    ladder = [native]
+    while shortfall(ladder[-1]) > 1:  # The finest axes are coarsened first, which makes voxels rounder.
+        ladder.append(np.maximum(ladder[-1], ladder[-1].min() * 1.02))
+    return ladder[bisect_left(ladder, True, lo=1, key=loses_too_much) - 1]
 
 
 def _patch(typical: np.ndarray, spacing: np.ndarray, budget: int) -> tuple[int, ...]:
@@ -140,47 +177,28 @@ def _patch(typical: np.ndarray, spacing: np.ndarray, budget: int) -> tuple[int, 
 class _Study:
     """What one labelled case shows."""
 
-    is_ct: np.ndarray
-    """For each channel."""
-    ranges: np.ndarray
-    """The lowest and the highest usual intensity of any structure, (2, channels)."""
+    intensities: intensity.Intensities
+    thumbnail: np.ndarray
+    excerpts: list[survival.Excerpt]
     sided: dict[int, bool]
-    pieces: dict[int, np.ndarray | None]
+    pieces: anatomy.Boxes | None
 
 
-def _study(scan: Scan, labels: np.ndarray | None, layout: Layout) -> _Study:
-    from fewseg.imaging.planning import anatomy
-
+def _study(scan: Scan, labels: np.ndarray | None, layout: Layout, usual: Typical, excerpts: int) -> _Study:
     assert labels is not None
     image, labels = layout.view(scan.array, scan.grid), np.ascontiguousarray(layout.view(labels, scan.grid))
-    coarse = tuple(slice(None, None, max(1, side // 192)) for side in labels.shape)
-    values, owners = image[:, *coarse].reshape(len(image), -1), labels[coarse].ravel()
-    low, high = np.percentile(values, [0.5, 99.99], axis=1)
-    # Air is at -1000 HU, and padding no lower than -3024; signed MRI has no such floor.
-    is_ct = (scan.modality == "CT") | ((low > -3100) & (low < -850) & (high > 50) & (high < 32000))
-    drawn = [index for index in values_in(owners) if index not in (0, IGNORE)]
-    ranges = [np.percentile(values.compress(owners == index, axis=1), [1, 99], axis=1) for index in drawn]
-    spread = np.array(ranges) if ranges else np.full((1, 2, len(image)), np.nan)
-    upright = _upright(scan.grid.oriented, layout.dims, bool(is_ct.any()))
+    intensities, spacing = intensity.intensities(image, labels, scan.modality), layout.extent(scan.grid)[1]
+    upright = _upright(scan.grid.oriented, layout.dims, bool(intensities.is_ct.any()))
+    # Without a spacing, a picture is scaled to the typical one's area, and so counts in that one's pixels.
+    pixel = math.sqrt(usual[0][1:].prod() / math.prod(labels.shape[1:])) if layout.dims == 2 else 1
+    voxel = np.full(3, pixel) if usual[1] is None else np.array(spacing)
     return _Study(
-        is_ct,
-        np.stack([spread[:, 0].min(0), spread[:, 1].max(0)]),
-        anatomy.sided(image[0], labels, layout.extent(scan.grid)[1] or (1, 1, 1), layout.dims, upright),
+        intensities,
+        orientation.thumbnail(image[0]),
+        survival.excerpts(labels, voxel[-layout.dims :], excerpts),
+        anatomy.sided(image[0], labels, spacing or (1, 1, 1), layout.dims, upright),
         anatomy.lone_pieces(labels),
     )
-
-
-def _windows(studies: Sequence[_Study], settings: PlanSettings) -> tuple[tuple[float, float] | None, ...]:
-    is_ct = np.mean([study.is_ct for study in studies], axis=0) >= 0.5
-    ranges = [study.ranges for study in studies if np.isfinite(study.ranges).all()]
-    if isinstance(settings.window, tuple):
-        level, width = settings.window
-        return tuple((level - width / 2, level + width / 2) if ct or not is_ct.any() else None for ct in is_ct)
-    if settings.window == "none" or not ranges:
-        return (None,) * len(is_ct)
-    # The margin keeps what surrounds the structures visible: fat beside an organ, muscle beside bone.
-    bounds = zip(is_ct, np.min(ranges, axis=0)[0], np.max(ranges, axis=0)[1], strict=True)
-    return tuple((round(min(low - 50, -150)), round(max(high + 50, 200))) if ct else None for ct, low, high in bounds)
 
 
 def _agreed(verdicts: Sequence[dict[int, bool]]) -> tuple[int, ...]:

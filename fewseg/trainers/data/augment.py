@@ -13,6 +13,8 @@ from fewseg.trainers import workers
 # A volume has three angles and three scales to vary, and hard edges to lose; CT numbers are calibrated.
 _VOLUME_WARP = 0.6
 _CT_INTENSITY = 0.3
+_FIELD_KNOTS = 4
+_CURVE_WAVES = 3
 
 
 class AugmentSettings(Settings):
@@ -29,6 +31,12 @@ class AugmentSettings(Settings):
     """Logarithm of the stretch between axes."""
     shift: float = Field(0.15, ge=0)
     """As a share of half the patch."""
+    elastic: float = Field(0, ge=0)
+    """Smooth displacements, as a share of the patch."""
+    bias: float = Field(0, ge=0)
+    """Logarithm of a smooth field that multiplies the image, as a coil's sensitivity does in MRI."""
+    curve: float = Field(0, ge=0)
+    """Height of the waves in a random tone curve, which changes the contrast between tissues."""
     gamma: float = Field(0.5, ge=0)
     """Logarithm of the exponent."""
     contrast: float = Field(0.35, ge=0)
@@ -55,6 +63,8 @@ class Augment:
         self._flippable = torch.tensor([axis in plan.flip_axes for axis in range(-dims, 0)], device=device)
         strengths = [_CT_INTENSITY if window else 1.0 for window in plan.windows]
         self._strength = torch.tensor(strengths, device=device).view(-1, *[1] * dims)
+        self._patch = torch.tensor(plan.patch, device=device)[:, None]
+        self._splines = [_spline(side).to(device) for side in plan.patch]
 
     def _signed(self, *shape: int) -> Tensor:
         return 2 * workers.uniform(*shape, device=self.device) - 1
@@ -76,12 +86,33 @@ class Augment:
         shifts = self._signed(count, dims) * limits.shift
         return matrix * (scales * signs)[:, None] * self._to_voxels, shifts
 
+    def _field(self, count: int, channels: int) -> Tensor:
+        """Smooth random values (count, channels, *patch), mostly within plus or minus one."""
+        field = self._signed(count, channels, *[_FIELD_KNOTS] * self.plan.dims)
+        for spline in self._splines:
+            field = field.movedim(2, -1) @ spline
+        return field
+
+    def bend(self, offsets: Tensor, count: int) -> Tensor:
+        """The `offsets` (d, voxels) of a patch's voxels from its centre, displaced anew for each of `count` patches."""
+        if not self.settings.elastic:
+            return offsets
+        sizes = workers.uniform(count, 1, 1, device=self.device) * self.settings.elastic * self._patch
+        return torch.addcmul(offsets, self._field(count, self.plan.dims).flatten(2), sizes)
+
     def distort(self, images: Tensor) -> Tensor:
         """`images` in 0..1 with other intensities and the same geometry."""
         limits, count = self.settings, len(images)
         axes = tuple(range(2, images.ndim))
         draws = self._signed(count, 7, *[1] * (images.ndim - 1)).unbind(1)
         gamma, contrast, brightness, blur, blurred, noise, noisy = draws
+        if limits.bias:
+            images = (images * (self._field(count, 1) * (limits.bias * self._strength)).exp()).clamp(max=1)
+        if limits.curve:
+            heights = self._signed(count, _CURVE_WAVES, *[1] * (images.ndim - 1)).unbind(1)
+            angles = math.pi * images
+            for wave, height in enumerate(heights, start=1):
+                images = torch.addcmul(images, (wave * angles).sin(), height * (limits.curve / wave) * self._strength)
         if limits.gamma:
             images = (images.clamp(min=1e-6).log() * (gamma * limits.gamma * self._strength).exp()).exp()
         if limits.contrast or limits.brightness:
@@ -96,6 +127,13 @@ class Augment:
             spread = noise.abs() * (noisy > 0) * limits.noise * self._strength
             images = torch.addcmul(images, workers.normal(*images.shape, device=self.device), spread)
         return images
+
+
+def _spline(side: int) -> Tensor:
+    """(knots, side) Gaussian weights that spread values at the knots over an axis, keeping their variance."""
+    distances = torch.linspace(0, _FIELD_KNOTS - 1, side) - torch.arange(_FIELD_KNOTS)[:, None]
+    weights = (-2 * distances**2).exp()
+    return weights / weights.norm(dim=0)
 
 
 def _box_blur(images: Tensor) -> Tensor:

@@ -26,7 +26,10 @@ def prepare_image(scan: Scan, plan: Plan) -> Tensor:
     if len(scan.array) != plan.channels:
         raise FewsegError(f"The scan has {len(scan.array)} channel(s), but the model takes {plan.channels}.")
     image = plan.view(scan.array, scan.grid)
-    ranges = [window or _range(channel) for window, channel in zip(plan.windows, image, strict=True)]
+    ranges = [
+        (window[0], window[-1]) if window else _range(channel)
+        for window, channel in zip(plan.windows, image, strict=True)
+    ]
     shape, depth = plan.prepared_shape(scan.grid), max(1, SLAB_VOXELS // image[:, 0].size)
 
     def scaled(start: int) -> Tensor:
@@ -41,7 +44,15 @@ def prepare_image(scan: Scan, plan: Plan) -> Tensor:
         return resize(torch.from_numpy(slab.clip(0, 1, out=slab)), shape[1:])
 
     slabs = restack(map(scaled, range(0, image.shape[1], depth)), image.shape[1], shape[0], depth)
-    return torch.cat([slab.half() for slab in slabs], dim=1)
+    return torch.cat([torch.stack([*map(_toned, slab, plan.windows)]).half() for slab in slabs], dim=1)
+
+
+def _toned(channel: Tensor, window: tuple[float, ...] | None) -> Tensor:
+    """From a linear scale between the ends of `window`, to one on which all its values are evenly spaced."""
+    if not window or len(window) == 2:
+        return channel
+    knots = (np.array(window) - window[0]) / (window[-1] - window[0])
+    return torch.from_numpy(np.interp(channel.numpy(), knots, np.linspace(0, 1, len(knots))))
 
 
 def prepare_labels(labels: np.ndarray, grid: Grid, plan: Plan) -> np.ndarray:

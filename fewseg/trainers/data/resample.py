@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from fewseg.imaging.resampling import tent_weights
+
 
 def weights(old: int, new: int, device: torch.device | None = None) -> Tensor:
-    """The (new, old) matrix that resamples one axis, with both grids covering the same extent."""
-    scale = old / new
-    centres = (torch.arange(new, dtype=torch.float64) + 0.5) * scale - 0.5
-    tent = (1 - (torch.arange(old) - centres[:, None]).abs() / max(scale, 1)).clamp(min=0)
-    return (tent / tent.sum(1, keepdim=True)).to(device, torch.float32)
+    return torch.from_numpy(tent_weights(old, new)).to(device)
 
 
 def span(hits: Tensor) -> slice:

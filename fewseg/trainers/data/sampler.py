@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 
 import torch
 from torch import Tensor
@@ -23,7 +22,8 @@ class Batch:
     labelled: Tensor
     labels: Tensor
     unlabelled: Tensor
-    """With intensity changes, for a student. There is an even number; none before the warm-up starts."""
+    """With intensity changes, for a student. None before the warm-up starts; then an even number, unless the
+    method changes its `labelled_share`."""
     clean: Tensor
     """The same patches without intensity changes, for a teacher."""
     drafts: Tensor
@@ -46,12 +46,15 @@ class Sampler:
             if pool:
                 pool.advance(step)
 
-    def draw(self, with_unlabelled: bool) -> Batch:
-        images, labels = self.patches(self.labelled, self.batch)
+    def draw(self, with_unlabelled: bool, labelled_share: float = 1) -> Batch:
+        """Beside unlabelled patches, `labelled_share` of the labelled ones are drawn; the rest become unlabelled."""
+        unlabelled = self.unlabelled if with_unlabelled else None
+        kept = max(1, round(self.batch * labelled_share)) if unlabelled else self.batch
+        images, labels = self.patches(self.labelled, kept)
         images = self.augment.distort(images)
-        if not (with_unlabelled and self.unlabelled):
+        if not unlabelled:
             return Batch(images, labels, images[:0], images[:0], labels[:0], self.augment.distort)
-        clean, drafts = self.patches(self.unlabelled, self.batch + self.batch % 2)
+        clean, drafts = self.patches(unlabelled, 2 * self.batch + self.batch % 2 - kept)
         return Batch(images, labels, self.augment.distort(clean), clean, drafts, self.augment.distort)
 
     def patches(self, pool: Pool, count: int) -> tuple[Tensor, Tensor]:
@@ -70,7 +73,8 @@ class Sampler:
         middle, slack = (sides - 1) / 2, (sides - self._patch).clamp(min=0) / 2
         centres = anchors[:, -dims:] + (2 * draws[:, 3:] - 1) * _STRAY * self._patch / 2
         centres = centres.clamp(middle - slack, middle + slack) + shifts * self._patch / 2
-        images, labels = read_points(pool, starts, sides, matrices @ self._offsets + centres[..., None])
+        points = matrices @ self.augment.bend(self._offsets, count) + centres[..., None]
+        images, labels = read_points(pool, starts, sides, points)
         return images.view(count, *self.plan.patch, -1).movedim(-1, 1), labels.view(count, *self.plan.patch)
 
 
@@ -79,24 +83,24 @@ def read_points(pool: Pool, starts: Tensor, sides: Tensor, points: Tensor) -> tu
 
     `grid_sample` would need all cases padded to one shape, and their intensities in single precision.
     """
-    last = sides[..., None] - 1
-    inside = ((points >= -0.5) & (points <= last + 0.5)).all(1)
-    points = points.clamp(min=0).minimum(last)
-    low = points.long()
-    fractions = points - low
-    strides = (sides.flip(1).cumprod(1).flip(1) // sides)[..., None]
-    corner = starts[:, None] + (low * strides).sum(1)
-    moves = (low < last) * strides
+    # In floats for as long as possible: on a CPU, arithmetic on long integers and booleans is several times slower.
+    last = (sides[..., None] - 1).float()
+    clamped = points.clamp(min=0).minimum(last)
+    outside = (points - clamped).abs().amax(1) > 0.5
+    low = clamped.floor().minimum((last - 1).clamp(min=0))
+    strides = sides.flip(1).cumprod(1).flip(1) // sides * (sides > 1)
 
-    nearest = corner + (moves * (fractions >= 0.5)).sum(1)
-    labels = pool.labels.index_select(0, nearest.flatten()).view_as(nearest) * inside
-    values = []
-    for upper in product((False, True), repeat=points.shape[1]):
-        index = sum((move for move, taken in zip(moves.unbind(1), upper, strict=True) if taken), corner)
-        values.append(_rows(pool.image, index).float())
-    for fraction in reversed(fractions.unbind(1)):
+    def index_of(voxels: Tensor) -> Tensor:
+        return starts[:, None] + (strides[:, None].double() @ voxels.double())[:, 0].long()
+
+    labels = _rows(pool.labels[:, None], index_of((clamped + 0.5).floor()))[..., 0]
+    corners = [index_of(low)]
+    for stride in strides.unbind(1):
+        corners = [index for corner in corners for index in (corner, corner + stride[:, None])]
+    values = [_rows(pool.image, index).float() for index in corners]
+    for fraction in reversed((clamped - low).unbind(1)):
         values = [a.lerp(b, fraction[..., None]) for a, b in zip(values[::2], values[1::2], strict=True)]
-    return values[0] * inside[..., None], labels
+    return values[0].masked_fill(outside[..., None], 0), labels.masked_fill(outside, 0)
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:

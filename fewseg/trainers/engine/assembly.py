@@ -19,6 +19,7 @@ from fewseg.trainers.data.cache import Prepared, prepare_cases
 from fewseg.trainers.data.pool import Pool, voxel_bytes
 from fewseg.trainers.data.sampler import Sampler
 from fewseg.trainers.engine.norms import synchronise_batch_norms
+from fewseg.trainers.engine.reporting import Facts
 from fewseg.trainers.engine.step import Step
 from fewseg.trainers.engine.validation import Validator
 from fewseg.trainers.inference.model import Model, frame_of
@@ -41,11 +42,14 @@ class JobData:
     validation: list[Prepared]
 
 
-def inspect_job(spec: JobSpec, data: Path | None = None) -> JobData:
-    """Check the data, plan, and fill the cache. `data` is a local copy of `spec.source`."""
+def inspect_job(spec: JobSpec, data: Path | None = None, facts: Facts | None = None) -> JobData:
+    """Check the data, plan, and fill the cache. `data` is a local copy of `spec.source`.
+
+    A run that has begun gives the `facts` that it reported then, and keeps its plan: a later release may differ.
+    """
     dataset = open_dataset(data or Path(spec.source), spec.data)
     dataset.require_sound()
-    plan = make_plan(dataset, spec.plan)
+    plan = Plan.model_validate(facts["plan"]) if facts else make_plan(dataset, spec.plan)
     unlabelled = dataset.unlabelled if method_class(spec.method.name).uses_unlabelled else ()
     groups = dataset.labelled, unlabelled, dataset.validation
     prepared = iter(prepare_cases([case for group in groups for case in group], dataset.classes, plan))

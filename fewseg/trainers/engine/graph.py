@@ -6,7 +6,7 @@ from fewseg.console import warn
 from fewseg.trainers.engine.step import Step
 
 # Real steps run eagerly before a capture, so that cuDNN, NCCL and the optimiser have made their allocations.
-_STEPS_BEFORE_CAPTURE = 3
+STEPS_BEFORE_CAPTURE = 3
 
 
 class Runner:
@@ -46,7 +46,7 @@ class Runner:
             self.step(self._phase)
         torch.cuda.current_stream().wait_stream(side)
         self._calls += 1
-        if self._calls == _STEPS_BEFORE_CAPTURE:
+        if self._calls == STEPS_BEFORE_CAPTURE:
             self._capture()
 
     def _capture(self) -> None:

@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+Facts = dict[str, Any]
+"""What a run rests on and how it executes: its split, classes, plan and runtime."""
+
 
 class Stopped(Exception):
     """The run was asked to stop, and has saved a checkpoint."""
@@ -15,8 +18,8 @@ class Stopped(Exception):
 class Reporter:
     """Called on every worker at the same steps. This one reports nothing."""
 
-    def started(self, facts: dict[str, Any]) -> None:
-        """Before the first step: what the run rests on, how it executes, and the "step" it starts from."""
+    def started(self, facts: Facts) -> None:
+        """Before the first step: the facts, the "step" it starts from and, for a long run, the "expected_seconds"."""
 
     def stepped(self, step: int) -> None:
         """After every step, so it must be cheap."""

@@ -33,7 +33,7 @@ class Step:
         )
 
     def __call__(self, with_unlabelled: bool) -> None:
-        batch = self.sampler.draw(with_unlabelled)
+        batch = self.sampler.draw(with_unlabelled, self.method.labelled_share)
         with self.runtime.autocast():
             terms = self.method.losses(batch) if with_unlabelled else self.method.supervised(batch)
         weights = dict.fromkeys(terms, self.weight) | {"supervised": self.spec.supervised_weight}

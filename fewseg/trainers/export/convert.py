@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fewseg import __version__
 from fewseg.errors import FewsegError, unknown
 from fewseg.files import atomic
+from fewseg.imaging import cleaning
 from fewseg.imaging.io.writing import new_file, refuse_existing
 from fewseg.imaging.planning.plan import MAX_PREPARED_VOXELS
 from fewseg.trainers.export import standalone
@@ -50,6 +51,7 @@ def recipe_of(model: Model) -> dict[str, Any]:
         "views": [list(view) for view in sliding_window.flipped_views(model.plan)],
         "overlap": sliding_window.OVERLAP,
         "whole_patches": sliding_window.WHOLE_PATCHES[model.plan.dims] if _any_size(model) else 0,
+        "stray": [cleaning.SMALL, cleaning.DOUBTFUL],
         "most_voxels": MAX_PREPARED_VOXELS,
     }
 

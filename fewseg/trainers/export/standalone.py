@@ -20,7 +20,7 @@ import nibabel
 import numpy as np
 from scipy import ndimage
 
-FORMAT = 1
+FORMAT = 2
 
 Network = Callable[[np.ndarray], np.ndarray]
 """From float32 windows (n, channels, *size) to probabilities (n, classes, *size)."""
@@ -74,7 +74,11 @@ class Labeller:
         for index in self.plan["one_piece"] if self.clean else ():
             pieces, count = ndimage.label(labels == index, np.ones((3, 3, 3)))
             if count > 1:
-                labels[(pieces > 0) & (pieces != np.bincount(pieces[pieces > 0]).argmax())] = 0
+                sizes = np.bincount(pieces[pieces > 0])
+                means = np.bincount(pieces[pieces > 0], best[pieces > 0]) / sizes.clip(1)
+                small, doubtful = self.recipe["stray"]
+                stray = (sizes < small * sizes.max()) | (means < doubtful * means[sizes.argmax()])
+                labels[(pieces > 0) & stray[pieces]] = 0
         self._upright(result[None], spacing, directions)[0][0] = np.array(values, result.dtype)[labels]
         return result
 
@@ -103,7 +107,8 @@ class Labeller:
         if plan["resize"]:
             sides = np.array(plan["typical"], float)
         elif spacing is not None and plan["spacing"]:
-            sides *= spacing[-dims:] / plan["spacing"]
+            zoom = spacing[-dims:] / plan["spacing"]
+            sides *= np.where(np.maximum(zoom, 1 / zoom) <= 1 + plan["tolerance"], 1, zoom)
         else:
             sides *= math.sqrt(math.prod(plan["typical"]) / sides.prod()) if dims == 2 else plan["zoom"]
         if math.prod(shape[:-dims]) * sides.prod() > self.recipe["most_voxels"]:
@@ -117,7 +122,7 @@ class Labeller:
             finite = np.isfinite(channel)
             channel[~finite] = channel.min(where=finite, initial=np.inf)
             sample = channel[tuple(slice(None, None, max(1, side // 96)) for side in channel.shape)]
-            low, high = window or np.percentile(sample, [0.5, 99.5])
+            low, high = (window[0], window[-1]) if window else np.percentile(sample, [0.5, 99.5])
             if high <= low:
                 low, high = channel.min(), channel.max()
             if (median := self.plan["median"]) > 1:
@@ -126,7 +131,10 @@ class Labeller:
                 low, high = channel.min((1, 2), keepdims=True), channel.max((1, 2), keepdims=True)
             channel -= np.float32(low)
             channel /= np.maximum(np.float32(high) - np.float32(low), np.float32(1e-30))
-            channels.append(resize(channel.clip(0, 1, out=channel), shape).astype(np.float16))
+            channel = resize(channel.clip(0, 1, out=channel), shape)
+            if window:
+                channel = np.interp(channel, (np.array(window) - low) / (high - low), np.linspace(0, 1, len(window)))
+            channels.append(channel.astype(np.float16))
         return np.stack(channels).astype(np.float32)
 
     def _window(self, shape: tuple[int, ...]) -> list[int]:

@@ -28,7 +28,7 @@ class LabellingOptions(Settings):
     tta: bool = True
     """Average over the flips that the plan allows."""
     clean: bool = True
-    """Keep only the largest piece of each class that was one piece in training."""
+    """Remove small and doubtful pieces of each class that was one piece in training."""
     overlap: float | None = Field(None, ge=0, le=0.9)
     """Least overlap of neighbouring windows."""
 

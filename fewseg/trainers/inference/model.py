@@ -14,8 +14,8 @@ from fewseg import __version__
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.cleaning import Piece, remove_stray_pieces
 from fewseg.imaging.geometry import Scan
-from fewseg.imaging.planning.anatomy import keep_largest
 from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.prepare import SLAB_VOXELS, prepare_image
 from fewseg.trainers.data.resample import along, resize, restack, span, weights
@@ -25,7 +25,7 @@ from fewseg.trainers.networks import Frame, NetworkSettings, build_network, netw
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.tensor_files import read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Segmentation:
     """(classes, z, y, x), in half precision, before cleaning."""
     uncertainty: np.ndarray | None = None
     """Entropy of the probabilities, from 0 (sure) to 1 (all classes alike)."""
+    removed: list[Piece] = field(default_factory=list)
+    """What cleaning took away."""
 
 
 def frame_of(plan: Plan, classes: ClassTable) -> Frame:
@@ -108,7 +110,7 @@ class Model:
                 had one, with z towards the head, y towards the back and x towards the patient's left.
             spacing: An array's voxel size in mm, in the order of its axes. Needed if the training scans had one.
             tta: Average over the flips that the plan allows.
-            clean: Keep only the largest piece of each class that was one piece in training.
+            clean: Remove small and doubtful pieces of each class that was one piece in training.
             overlap: Least overlap of neighbouring windows, from 0 to 0.9.
 
         Returns:
@@ -145,14 +147,14 @@ class Model:
             result.probabilities[0] = 1  # Outside a centre crop.
         image = prepare_image(scan, self.plan)
         shape = self.plan.extent(grid)[0]
-        labels = np.zeros(shape, np.uint8)
+        labels, certainty = np.zeros(shape, np.uint8), np.zeros(shape, np.float16)
         segmenter = self._segmenter(tta, OVERLAP if overlap is None else overlap)
         depth = max(1, 2 * SLAB_VOXELS // (count * math.prod(shape[1:])))
         rows, columns = (weights(old, new) for old, new in zip(image.shape[2:], shape[1:], strict=True))
         start = 0
         for slab in restack(segmenter.probabilities(image), image.shape[1], shape[0], depth):
             slices = slice(start, start := start + slab.shape[1])
-            _paint(labels[slices], slab, rows, columns)
+            _paint(labels[slices], certainty[slices], slab, rows, columns)
             if probabilities or uncertainty:
                 slab = resize(slab, shape[1:])
             if result.probabilities is not None:
@@ -161,13 +163,13 @@ class Model:
                 entropy = torch.special.entr(slab).sum(0) / math.log(count)
                 self.plan.view(result.uncertainty, grid)[slices] = entropy.clamp(0, 1).half().cpu().numpy()
         if clean:
-            keep_largest(labels, self.plan.one_piece)
+            result.removed.extend(remove_stray_pieces(labels, certainty, self.plan.one_piece))
         self.plan.view(result.labels, grid)[...] = labels
         return result
 
 
-def _paint(labels: np.ndarray, slab: Tensor, rows: Tensor, columns: Tensor) -> None:
-    """Write the likeliest classes of `slab`, resampled in plane by `rows` and `columns`, into `labels`.
+def _paint(labels: np.ndarray, certainty: np.ndarray, slab: Tensor, rows: Tensor, columns: Tensor) -> None:
+    """Write the likeliest classes of `slab`, resampled in plane by `rows` and `columns`, and their probabilities.
 
     Where background wins at every voxel that contributes, it wins in the blend too, so only the rest is resampled.
     """
@@ -179,4 +181,6 @@ def _paint(labels: np.ndarray, slab: Tensor, rows: Tensor, columns: Tensor) -> N
         sources = span(matrix.any(0))
         part = slab.narrow(axis, sources.start, sources.stop - sources.start)
         slab = along(part, matrix[:, sources].to(slab.device), axis)
-    labels[:, down, across] = slab.max(0).indices.byte().cpu().numpy()
+    peaks = slab.max(0)
+    labels[:, down, across] = peaks.indices.byte().cpu().numpy()
+    certainty[:, down, across] = peaks.values.half().cpu().numpy()

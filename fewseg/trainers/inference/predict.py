@@ -32,7 +32,7 @@ class PredictKeywords(TypedDict, total=False):
     tta: bool
     """Average over the flips that the plan allows. On by default."""
     clean: bool
-    """Keep only the largest piece of each class that was one piece in training. On by default."""
+    """Remove small and doubtful pieces of each class that was one piece in training. On by default."""
     overlap: float | None
     """Least overlap of neighbouring windows, from 0 to 0.9."""
     probabilities: bool

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fewseg.imaging.planning.anatomy import keep_largest
+from fewseg.imaging.classes import IGNORE
+from fewseg.imaging.cleaning import remove_stray_pieces
 from fewseg.trainers import workers
 from fewseg.trainers.data.pool import Pool
 from fewseg.trainers.inference.sliding_window import Segmenter
@@ -45,8 +46,10 @@ class PseudoLabeller:
         labels = torch.cat([peak.indices.byte() for peak in peaks]).cpu().numpy()
         certainty = torch.cat([peak.values for peak in peaks]).cpu().numpy()
         found = np.count_nonzero(labels)
-        keep_largest(labels, self.pool.plan.one_piece)
-        return PseudoLabel(case, Pool.pack(labels), float(certainty[labels > 0].sum() / max(found, 1)))
+        # A second piece that looks real may be, so it is taught neither as the class nor as background.
+        remove_stray_pieces(labels, certainty, self.pool.plan.one_piece, spared_as=IGNORE)
+        kept = (labels > 0) & (labels != IGNORE)
+        return PseudoLabel(case, Pool.pack(labels), float(certainty[kept].sum() / max(found, 1)))
 
     def adopt(self, chosen: list[PseudoLabel]) -> None:
         """From the next step, unlabelled patches come from these cases, with `Batch.drafts` as their labels."""

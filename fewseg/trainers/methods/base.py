@@ -44,6 +44,8 @@ class Method(nn.Module):
     uses_unlabelled: ClassVar[bool] = True
     uses_teacher: ClassVar[bool] = True
     """Whether the teacher shapes training, so that its decay is worth a search even if the student predicts."""
+    labelled_share: float = 1
+    """Once the unlabelled terms start, this share of the labelled patches stays; unlabelled ones replace the rest."""
 
     def __init__(self, options: Any, kit: Kit) -> None:
         super().__init__()
@@ -66,6 +68,11 @@ class Method(nn.Module):
 
     def between(self, elapsed: int, remaining: int, labeller: PseudoLabeller) -> None:
         """Runs on the host before each step, `elapsed` steps after a warm-up start that left `remaining` steps."""
+
+    @classmethod
+    def labelled_between_steps(cls, options: Any, trained: float, unlabelled: float) -> float:
+        """The voxels that `between` passes through a network, given those `trained` on and those `unlabelled`."""
+        return 0
 
     @torch.no_grad()
     def teach(self, images: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from pydantic import Field
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
 from fewseg.trainers.losses import segmentation_loss
-from fewseg.trainers.methods.base import Losses, Method, MethodSettings, together
+from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
 
 
 class RelabelOptions(MethodSettings):
@@ -23,10 +23,16 @@ class RelabelOptions(MethodSettings):
     """The same in the last round."""
     effort: float = Field(1, gt=0)
     """Voxels that a round may pass through the teacher for each that it trains on; beyond that it takes a sample."""
+    labelled_share: float = Field(1, gt=0, le=1)
+    """Share of `batch` that stays labelled once there are pseudo-labels; these take the place of the rest."""
 
 
 class Relabel(Method):
     Options = RelabelOptions
+
+    def __init__(self, options: RelabelOptions, kit: Kit) -> None:
+        super().__init__(options, kit)
+        self.labelled_share = options.labelled_share
 
     @classmethod
     def recipe(cls, preset: str) -> dict[str, Any]:
@@ -42,6 +48,10 @@ class Relabel(Method):
         share = options.first_share + (options.last_share - options.first_share) * round_ / max(1, options.rounds - 1)
         scans.sort(key=lambda scan: -scan.confidence)
         labeller.adopt(scans[: math.ceil(share * len(scans))])
+
+    @classmethod
+    def labelled_between_steps(cls, options: RelabelOptions, trained: float, unlabelled: float) -> float:
+        return min(options.effort * trained, options.rounds * unlabelled)
 
     def losses(self, batch: Batch) -> Losses:
         labelled, unlabelled = together(self.student, batch.labelled, batch.unlabelled)

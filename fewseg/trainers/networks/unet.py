@@ -1,14 +1,15 @@
 """The U-Net of the semi-supervised literature, in 2D and 3D, and a slim form of it for CPUs."""
 
 import math
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fewseg.trainers.networks.base import Frame, NetworkSettings, block, conv
-from fewseg.trainers.networks.parts import pooling_strides
+from fewseg.trainers.networks.parts import CONV, norm_and_activation, pooling_strides
 
 # Widths as multiples of `network.width`, and dropout as multiples of `network.dropout`, from the top level down.
 _WIDTHS = (1, 2, 4, 8, 16)
@@ -23,20 +24,50 @@ class Pointwise(nn.Linear):
         return super().forward(input.movedim(1, -1)).movedim(-1, 1)
 
 
+class SubPixel(nn.Linear):
+    """Gives each voxel the logits of the `stride` finer voxels that it covers."""
+
+    def __init__(self, width: int, classes: int, stride: tuple[int, ...]) -> None:
+        super().__init__(width, math.prod(stride) * classes, bias=False)
+        self.stride, self.offsets = stride, nn.Parameter(torch.zeros(classes))
+
+    def forward(self, input: Tensor) -> Tensor:
+        dims = len(self.stride)
+        bias = self.offsets.repeat(math.prod(self.stride))
+        logits = functional.linear(input.movedim(1, -1), self.weight, bias).unflatten(-1, (*self.stride, -1))
+        logits = logits.permute(0, 2 * dims + 1, *chain(*((axis, dims + axis) for axis in range(1, dims + 1))))
+        for axis in range(2, 2 + dims):
+            logits = logits.flatten(axis, axis + 1)
+        return logits
+
+
+class UNetOptions(NetworkSettings):
+    stride: Literal[1, 2] = 1
+    """With 2, the first layer halves the patch's sides and the last restores them, at a third of the cost."""
+
+
 class UNet(nn.Module):
-    def __init__(self, settings: NetworkSettings, frame: Frame) -> None:
+    Options = UNetOptions
+
+    def __init__(self, settings: UNetOptions, frame: Frame) -> None:
         super().__init__()
-        dims, slim = frame.dims, settings.slim
-        self.slim, self.strides = slim, pooling_strides(frame.patch)
+        dims, slim, skipped = frame.dims, settings.slim, settings.stride - 1
+        stride = tuple(settings.stride if side >= 16 and side % 2 == 0 else 1 for side in frame.patch)
+        inner = tuple(side // step for side, step in zip(frame.patch, stride, strict=True))
+        self.slim, self.strides = slim, pooling_strides(inner)[: len(_WIDTHS) - 1 - skipped]
         self.any_size = settings.norm == "batch"
-        multiples = (_SLIM_WIDTHS[dims] if slim else _WIDTHS)[: len(self.strides) + 1]
+        multiples = (_SLIM_WIDTHS[dims] if slim else _WIDTHS)[skipped:][: len(self.strides) + 1]
         self.widths = widths = [max(2, int(settings.width * multiple)) for multiple in multiples]
 
         self.down = nn.ModuleList()
-        for before, width, dropout in zip([frame.channels, *widths], widths, _DROPOUT, strict=False):
-            first = block(settings, dims, before, width)
-            second = [] if slim and dims == 3 and not self.down else block(settings, dims, width, width)
-            self.down.append(nn.Sequential(*first, nn.Dropout(dropout * settings.dropout), *second))
+        for level, (before, width) in enumerate(pairwise([frame.channels, *widths]), start=skipped):
+            if skipped and not self.down:
+                stem = CONV[dims](before, width, [step + 2 for step in stride], stride, 1, bias=False)
+                first = [stem, *norm_and_activation(settings, dims, width)]
+            else:
+                first = block(settings, dims, before, width)
+            second = [] if slim and dims == 3 and not level else block(settings, dims, width, width)
+            self.down.append(nn.Sequential(*first, nn.Dropout(_DROPOUT[level] * settings.dropout), *second))
         self.narrow, self.up = nn.ModuleList(), nn.ModuleList()
         narrows = slim or dims == 2
         for below, width in pairwise(reversed(widths)):
@@ -44,9 +75,15 @@ class UNet(nn.Module):
             joined = width if slim else width + (width if narrows else below)
             second = [] if slim else block(settings, dims, width, width)
             self.up.append(nn.Sequential(*block(settings, dims, joined, width), *second))
-        self.head = Pointwise(widths[0], frame.classes) if slim or dims == 3 else conv(2, widths[0], frame.classes, 3)
+        self.head: nn.Module
+        if skipped:
+            self.head = SubPixel(widths[0], frame.classes, stride)
+        else:
+            self.head = (
+                Pointwise(widths[0], frame.classes) if slim or dims == 3 else conv(2, widths[0], frame.classes, 3)
+            )
         with torch.no_grad():  # Most voxels are background; a network that starts there spends no steps on that.
-            self.head.get_parameter("bias")[0] += 3 + math.log(frame.classes - 1)
+            [*self.head.parameters()][-1][0] += 3 + math.log(frame.classes - 1)
 
     def encode(self, images: Tensor) -> list[Tensor]:
         """Features from the finest level to the coarsest."""

@@ -58,7 +58,7 @@ def test_points_are_read_as_scipy_reads_them(tmp_path_factory, shape, seed):
 def test_images_and_labels_get_the_same_warp(tmp_path, patch):
     labels = np.kron(np.random.default_rng(0).integers(0, 2, (3, 4, 5)), np.ones((6, 6, 6)))
     plan = plan_for(patch, flips=("y", "x"), turns=len(patch) == 2)
-    sampler = sampler_for([stored(tmp_path, labels[None], labels)], plan)
+    sampler = sampler_for([stored(tmp_path, labels[None], labels)], plan, elastic=0.06)
     images, maps = sampler.patches(sampler.labelled, 16)
     assert ((images[:, 0] > 0.5) == maps).float().mean() > 0.98
 
@@ -75,7 +75,7 @@ def test_each_augmentation_setting_changes_the_batch(tmp_path, name):
     cases, plan = [stored(tmp_path, image, image[0] > 0.5)], plan_for((16, 16))
     still = sampler_for(cases, plan, **STILL).draw(False).labelled
     assert sampler_for(cases, plan, **STILL).draw(False).labelled.equal(still)
-    default = getattr(AugmentSettings(), name)
+    default = getattr(AugmentSettings(), name) or 0.2
     assert not sampler_for(cases, plan, **STILL | {name: default}).draw(False).labelled.allclose(still, atol=1e-3)
 
 

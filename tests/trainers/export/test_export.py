@@ -23,7 +23,8 @@ from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.export import standalone
 from fewseg.trainers.export.convert import export_model, recipe_of
 from fewseg.trainers.inference.model import Model, frame_of
-from fewseg.trainers.networks import NetworkSettings, build_network
+from fewseg.trainers.networks import build_network
+from fewseg.trainers.networks.unet import UNetOptions
 from fewseg.trainers.runtime import Runtime
 
 CLASSES = ClassTable(values=(0, 7, 300), names=("background", "% fat", "$import os"))
@@ -38,7 +39,7 @@ def make_model(dims, network="unet", **changes):
     patch = (12, 16, 16)[-dims:]
     plan = {"dims": dims, "spacing": (2.5, 1.4, 1.4)[-dims:], "zoom": (0.8,) * dims, "typical": patch, "patch": patch}
     plan |= {"windows": (None,), "foreground": 0, "flips": ("y", "x"), "turns": False, "one_piece": (2,)}
-    plan, settings = Plan(**plan | changes), NetworkSettings(name=network, width=4, slim=True, dropout=0)
+    plan, settings = Plan(**plan | changes), UNetOptions(name=network, width=4, slim=True, dropout=0)
     built, images = build_network(settings, frame_of(plan, CLASSES)), torch.rand(4, plan.channels, *patch)
     with torch.no_grad():
         for layer in built.modules():
@@ -78,7 +79,7 @@ def assert_same_labels(model, scan, found, **options):
     changes=st.sampled_from(
         [
             {},
-            {"windows": ((-100, 200), None), "median": 3, "flips": ()},
+            {"windows": ((-100, -20, 0, 200), None), "tolerance": 0.3, "median": 3, "flips": ()},
             {"scaling": "slice", "resize": True},
             {"crop": (20, 14), "spacing": None},
         ]

@@ -21,7 +21,7 @@ from fewseg.imaging.io.in_memory import read_in_memory
 from fewseg.imaging.io.reading import read_scan
 from fewseg.imaging.planning.plan import Plan
 from fewseg.platform.answering import answer
-from fewseg.trainers.networks import NetworkSettings
+from fewseg.trainers.networks.unet import UNetOptions
 
 VALUES = (0, 7, 300)
 
@@ -37,7 +37,7 @@ def model(channels=1, dims=3, spaced=True):
     sizes = {"spacing": (1.5,) * dims if spaced else None, "zoom": (1,) * dims, "typical": (8,) * dims}
     windows = ((0, 100),) * channels
     plan = Plan(dims=dims, **sizes, windows=windows, patch=(16,) * dims, foreground=0, flips=(), turns=False)
-    return fewseg.Model(network.eval(), NetworkSettings(), plan, build_table(VALUES[1:], {}))
+    return fewseg.Model(network.eval(), UNetOptions(), plan, build_table(VALUES[1:], {}))
 
 
 def noise(*shape, holes=False):

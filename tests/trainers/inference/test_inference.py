@@ -14,13 +14,15 @@ from torch.nn import functional
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.cleaning import Piece
 from fewseg.imaging.geometry import Grid, Scan, reordered
 from fewseg.trainers.data import prepare
 from fewseg.trainers.data.resample import resize, restack
 from fewseg.trainers.inference.model import Model, frame_of
 from fewseg.trainers.inference.predict import predict
 from fewseg.trainers.inference.sliding_window import Segmenter, for_inference, window_starts
-from fewseg.trainers.networks import NetworkSettings, build_network
+from fewseg.trainers.networks import build_network
+from fewseg.trainers.networks.unet import UNetOptions
 from fewseg.trainers.runtime import Runtime
 from tests.trainers.data.test_sampling import plan_for
 
@@ -31,7 +33,7 @@ CLASSES = ClassTable(values=(0, 7, 200), names=("background", "=left", "right"))
 def untrained(patch, **changes):
     """A random network, with its last layer set so that it predicts every class somewhere."""
     torch.manual_seed(0)
-    plan, settings = plan_for(patch, **changes), NetworkSettings(width=4, slim=True)
+    plan, settings = plan_for(patch, **changes), UNetOptions(width=4, slim=True)
     network = build_network(settings, frame_of(plan, CLASSES))
     with torch.no_grad():
         for _ in range(30):
@@ -78,7 +80,7 @@ def test_any_spacing_puts_a_ball_where_it_is(dims, spacing):
     shape = tuple(round(30 / step) for step in spacing)
     points = np.indices(shape).T * spacing
     ball = (np.linalg.norm(points - (12, 16, 19), axis=-1) < 8).T
-    model = Model(Threshold(), NetworkSettings(), plan_for((16,) * dims, flips=("x",)), CLASSES, runtime=RUNTIME)
+    model = Model(Threshold(), UNetOptions(), plan_for((16,) * dims, flips=("x",)), CLASSES, runtime=RUNTIME)
     labels = model.segment(Scan(ball[None].astype(np.float32), Grid.plain(shape, spacing))).labels
     assert 2 * (labels & ball).sum() / (labels.sum() + ball.sum()) > 0.95
     np.testing.assert_allclose(points[labels.T == 1].mean(0), points[ball.T].mean(0), atol=0.15)
@@ -118,12 +120,20 @@ def test_labels_are_the_likeliest_class_and_a_crop_is_background():
 
 def test_cleaning_touches_only_classes_of_one_piece():
     image = np.zeros((1, 16, 16, 16), np.float32)
-    image[0, 2:6, 2:6, 2:6] = image[0, 10:12, 10:12, 10:12] = 1
-    scan, sizes = Scan(image, Grid.plain((16, 16, 16), (1, 1, 1))), []
+    image[0, 2:8, 2:8, 2:8] = image[0, 12:14, 12:14, 12:14] = 1
+    scan, found = Scan(image, Grid.plain((16, 16, 16), (1, 1, 1))), []
     for one_piece, clean in [((1,), True), ((1,), False), ((2,), True)]:
-        model = Model(Threshold(), NetworkSettings(), plan_for((16, 16, 16), one_piece=one_piece), CLASSES)
-        sizes.append(model.segment(scan, clean=clean).labels.sum())
-    assert sizes == [64, 72, 72]
+        model = Model(Threshold(), UNetOptions(), plan_for((16, 16, 16), one_piece=one_piece), CLASSES)
+        result = model.segment(scan, clean=clean)
+        found.append((result.labels.sum(), result.removed))
+    assert found == [(216, [Piece(1, 8)]), (224, []), (224, [])]
+
+
+def test_cleaning_keeps_the_fragment_of_a_fracture():
+    image = np.zeros((1, 16, 16, 16), np.float32)
+    image[0, 1:8, 4:10, 4:10] = image[0, 10:15, 4:10, 4:10] = 1
+    model = Model(Threshold(), UNetOptions(), plan_for((16, 16, 16), one_piece=(1,)), CLASSES)
+    assert (model.segment(Scan(image, Grid.plain((16, 16, 16), (1, 1, 1)))).labels == image[0]).all()
 
 
 def test_folding_normalisation_changes_no_output():

@@ -25,7 +25,13 @@ def write_data(folder):
 def curves(data, name):
     """Each term at each step. Machines round differently, so the run is short and its optimiser is SGD."""
     own = {"cross-teaching": {"method.rival": "vnet", "method.rival_width": 4}, "unimatch": {"method.threshold": 0.5}}
-    settings = {"steps": STEPS, "batch": 4, "plan.patch": [32, 32], "warmup.shape": "constant"}
+    settings = {
+        "steps": STEPS,
+        "batch": 4,
+        "plan.patch": [32, 32],
+        "plan.window": [300, 1000],
+        "warmup.shape": "constant",
+    }
     spec = tiny_spec(data, name, optimiser={"name": "sgd", "rate": 0.1}, **settings | own.get(name, {}))
     loop, found = build_loop(spec, inspect_job(spec), data.parent, Reporter()), {}
     for _ in range(STEPS):

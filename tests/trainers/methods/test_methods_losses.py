@@ -14,7 +14,8 @@ from fewseg.trainers import workers
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.methods import METHODS, Kit
 from fewseg.trainers.methods.parts.cutmix import boxes, neighbours
-from fewseg.trainers.networks import Frame, NetworkSettings, build_network
+from fewseg.trainers.networks import Frame, build_network
+from fewseg.trainers.networks.unet import UNetOptions
 
 CLASSES = 3
 
@@ -46,9 +47,7 @@ class Trial:
 
         def network(**changes):
             # Instance norm, so that a pass on its own equals its part of a joint pass.
-            built = build_network(
-                NetworkSettings(width=4, norm="instance", dropout=0).model_copy(update=changes), frame
-            )
+            built = build_network(UNetOptions(width=4, norm="instance", dropout=0).model_copy(update=changes), frame)
             with torch.no_grad():  # Confident in places, and of every class.
                 for parameter in built.head.parameters():
                     parameter.normal_(0, 1.5 if len(patch) == 3 else 0.5).sub_(parameter.mean(-1, keepdim=True))

@@ -7,12 +7,13 @@ from torch import nn
 
 from fewseg.errors import FewsegError
 from fewseg.trainers.inference.sliding_window import for_inference
-from fewseg.trainers.networks import NETWORKS, Frame, NetworkSettings, build_network
+from fewseg.trainers.networks import NETWORKS, Frame, build_network
+from fewseg.trainers.networks.unet import UNetOptions
 
 
 def build(name, patch=(16, 16), channels=1, classes=4, **settings):
     torch.manual_seed(0)
-    return build_network(NetworkSettings(name=name, **{"width": 2} | settings), Frame(channels, classes, patch))
+    return build_network(UNetOptions(name=name, **{"width": 2} | settings), Frame(channels, classes, patch))
 
 
 def size(network):
