@@ -104,6 +104,7 @@ def _worker(rank, data, folder):
     for method in ("pict", "relabel"):
         outcome = run_job(_two_worker_spec(data, method), folder / method, recorder := Recorder())
         (folder / f"{method}-{rank}.json").write_text(json.dumps([outcome, recorder.rows[-1]]))
+    torch.distributed.destroy_process_group()  # or gloo's threads outlive the interpreter, and may abort it
 
 
 def test_two_workers_match_one_on_the_same_total_batch(data, tmp_path):
