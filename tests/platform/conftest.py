@@ -7,9 +7,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
+from ipaddress import ip_address
+from itertools import takewhile
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import fewseg
@@ -58,6 +63,46 @@ def tiny():
 @pytest.fixture(scope="session")
 def trained(phantoms, tiny):
     return fewseg.train(phantoms, **tiny)
+
+
+@pytest.fixture(scope="session")
+def assert_on_loopback():
+    def check(processes):
+        pids = {process.pid for process in processes}
+        listening = [c.laddr.ip for c in psutil.net_connections("tcp") if c.pid in pids and c.status == "LISTEN"]
+        assert listening
+        assert all(ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening), listening
+
+    return check
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Stands in for the Tuner, so that a test can patch the trainings. All else of a sweep is real."""
+    from fewseg.platform.sweeps import comparison, placement, runner, trainable, tuning
+
+    def run(config, context, scheduler, stopper):
+        actor, trial = object.__new__(trainable.Training), SimpleNamespace(config=config)
+        actor.setup(config, replace(context, variables={}))
+        with suppress(RuntimeError):  # how a trial that has failed ends
+            while not stopper.stop_all() and scheduler.on_trial_result(None, trial, actor.step()) == "CONTINUE":
+                pass
+        actor.cleanup()
+
+    def fit(trials, context, slots, scheduler, stopper):
+        if isinstance(trials, list):
+            for trial in takewhile(lambda _: not stopper.stop_all(), trials):
+                run({"trial": trial}, context, scheduler, stopper)
+            return
+        while not stopper.stop_all() and (config := trials.suggest("id")) != trials.FINISHED:
+            run(config, context, scheduler, stopper)
+            trials.on_trial_complete("id")
+
+    monkeypatch.setattr(runner, "_fit", fit)
+    monkeypatch.setattr(trainable, "_POLL_SECONDS", 0.01)
+    slots = placement.Slots(1, {}, in_actor=True)
+    for module in (comparison, tuning):
+        monkeypatch.setattr(module, "slots_for", lambda _, trials, __: nullcontext(slots if trials else None))
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from fewseg import FewsegError
 from fewseg.cli import main
 from fewseg.platform import results
 from fewseg.platform.commands import training
-from fewseg.platform.on_ray.mailbox import Mailbox
+from fewseg.platform.on_ray.report_queue import ReportQueue
 from fewseg.platform.signals import Interrupted
 from fewseg.platform.tracking import journal, store, tracker
 from fewseg.trainers.engine.reporting import Reporter
@@ -187,16 +187,16 @@ def test_a_full_store_keeps_a_runs_results_and_refuses_a_new_run(home, capfd):
 
 
 def test_a_checkpoint_that_the_driver_cannot_keep_is_not_announced(tmp_path):
-    mailbox = Mailbox(tmp_path)
-    mailbox.store("state", {"state": b"old"}, "checkpointed", 1)
+    reports = ReportQueue(tmp_path)
+    reports.store("state", {"state": b"old"}, "checkpointed", 1)
     with files_up_to(10):
-        mailbox.store("state", {"state": bytes(100)}, "checkpointed", 2)
-    kept, (kind, error) = mailbox.collect(False)
+        reports.store("state", {"state": bytes(100)}, "checkpointed", 2)
+    kept, (kind, error) = reports.collect(False)
     assert (kept, kind, error.errno) == (("checkpointed", 1), "refused", errno.EFBIG)
     assert (tmp_path / "state").read_bytes() == b"old"
 
 
-def test_a_full_disk_stops_a_search_and_counts_against_no_trial(home, phantoms, brief, monkeypatch):
+def test_a_full_disk_stops_a_search_and_counts_against_no_trial(home, phantoms, brief, monkeypatch, without_ray):
     runs = fill_disk_in(monkeypatch, 2)
     with pytest.raises(OSError, match="No space left") as caught:
         fewseg.tune(phantoms, trials=2, **brief)
@@ -210,7 +210,7 @@ def test_a_killed_training_resumes_to_the_weights_of_an_unbroken_one(trained, ph
     # It is killed at step 60, after its checkpoint of step 50 and inside a write to the store.
     script = f"""
 import os, sqlite3, fewseg
-from fewseg.platform import recording, store
+from fewseg.platform.tracking import recording, store
 def stepped(self, step):
     self._spec.__dict__["checkpoint_minutes"] = 0 if step == 50 else 5
     if step == 60:
@@ -255,7 +255,7 @@ def test_of_two_resumes_one_trains(home, phantoms, brief, monkeypatch):
     assert (runs, results.get_run(run_id)["status"]) == ([run_id], "FINISHED")
 
 
-def test_the_same_search_twice_at_once_is_one_search(home, phantoms, brief):
+def test_the_same_search_twice_at_once_is_one_search(home, phantoms, brief, without_ray):
     def search(_):
         try:
             return fewseg.tune(phantoms, trials=1, **brief)["run_id"]

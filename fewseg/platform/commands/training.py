@@ -1,20 +1,19 @@
 """`train` and `resume`: one job spec becomes one MLflow run, here, on an embedded cluster or on a team's."""
 
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path, PurePath
 from typing import Any
 
 from fewseg.console import say
 from fewseg.errors import FewsegError
 from fewseg.platform import results, s3
-from fewseg.platform.environment import cluster_address, in_job
+from fewseg.platform.environment import cluster_address, in_job, in_worker
 from fewseg.platform.faults import is_passing
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.registry import models
 from fewseg.platform.signals import Interrupted, stop_requests
-from fewseg.platform.tracking import tracker
+from fewseg.platform.tracking import provenance, tracker
 from fewseg.platform.tracking.recording import CHECKPOINT, Recorder, final_metrics
 from fewseg.settings import validated
 from fewseg.trainers.engine.reporting import Reporter, Stopped
@@ -22,8 +21,6 @@ from fewseg.trainers.job import inspect_job, run_job
 from fewseg.trainers.spec import JobSpec, resolve_spec
 
 Resources = Mapping[str, float]
-# Ray Train restarts a worker that dies, but its own five processes take as long to start as this many quick steps.
-_STEPS_WORTH_A_RESTART = 200
 
 
 def train(
@@ -64,25 +61,29 @@ def run_training(
     name: str | None = None,
     tags: Mapping[str, Any] | None = None,
     resources: Resources | None = None,
+    code: str | None = None,
 ) -> dict[str, Any]:
     """Train `spec` as a new run, a child of the run `parent` if given. Raises `Interrupted` if stopped.
 
-    `reporter` is called in this thread however many workers there are, hears each step's metrics once, finds
-    "run_id" among its facts, and may stop the run. One worker trains in this process, unless a cluster has a better
-    place for it or `resources` (each worker's, such as {"GPU": 0.5, "CPU": 1}) are given.
+    `reporter` is called in this thread however many workers there are, gets each step's metrics once, finds
+    "run_id" among its facts, and may stop the run. One worker trains in this process, unless RAY_ADDRESS names a
+    cluster or `resources` (each worker's, such as {"GPU": 0.5, "CPU": 1}) are given. `code` is the spec's
+    `training_code`, for a process that was sent a user's method without its source.
     """
     data = PurePath(spec.source).name
     settings = spec.model_dump(mode="json")
+    code = code or provenance.training_code(spec)
+    tags = {"data": data, "training_code": code, **(tags or {})}
     with stop_requests() as stop, _placed(spec, resources) as resources:
         runnable = _with_local_weights(spec)
         name = name or f"{data} {spec.method.name} seed {spec.seed}"
-        run = tracker.start("train", name, params=settings, tags={"data": data, **(tags or {})}, parent=parent)
-        recorder = Recorder(run, spec, stop, reporter or Reporter(), logged=0)
+        run = tracker.start("train", name, params=settings, tags=tags, parent=parent)
+        recorder = Recorder(run, spec, code, stop, reporter or Reporter(), logged=0)
         try:
             with run:
                 run.log_json("spec.json", settings)
                 jobs.accept(run_id=run.id)
-                result = _carry_out(run, runnable, recorder, resources)
+                result = _execute(run, runnable, recorder, resources)
         except (FewsegError, OSError, KeyboardInterrupt):
             if not (recorder.has_started or parent or in_job()):
                 run.discard()
@@ -99,7 +100,12 @@ def resume(run: str, *, workers: int | None = None, address: str | None = None, 
 
 
 def continue_training(
-    run_id: str, *, workers: int | None = None, reporter: Reporter | None = None, resources: Resources | None = None
+    run_id: str,
+    *,
+    workers: int | None = None,
+    reporter: Reporter | None = None,
+    resources: Resources | None = None,
+    code: str | None = None,
 ) -> dict[str, Any]:
     """As `run_training`, for a run that has begun. Of a finished one, it returns the result."""
     record = results.get_run(run_id)
@@ -117,6 +123,7 @@ def continue_training(
     if settings is None:
         raise FewsegError(f"Run {run_id} ended before it had saved its settings. Start a new one with `fewseg train`.")
     spec = validated(JobSpec, settings | ({} if workers is None else {"workers": workers}))
+    code = provenance.resumed_code(record["tags"].get("training_code"), code or provenance.training_code(spec))
     with stop_requests() as stop, _placed(spec, resources) as resources:
         runnable = _with_local_weights(spec)
         with tracker.reopen(run_id) as reopened:
@@ -124,8 +131,8 @@ def continue_training(
                 return _finished(run_id, outcome)
             results.artifact(run_id, CHECKPOINT, fresh=record["tags"].get("host") != results.host())
             jobs.accept(run_id=run_id)
-            recorder = Recorder(reopened, spec, stop, reporter or Reporter(), logged=_last_logged_step(reopened))
-            result = _carry_out(reopened, runnable, recorder, resources)
+            recorder = Recorder(reopened, spec, code, stop, reporter or Reporter(), logged=_last_logged_step(reopened))
+            result = _execute(reopened, runnable, recorder, resources)
     return _unless_stopped(result, stop.made and bool(record["parent"]))
 
 
@@ -143,21 +150,17 @@ def _unless_stopped(result: dict[str, Any], stop: bool) -> dict[str, Any]:
 @contextmanager
 def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | None]:
     """What each Ray worker reserves, on a cluster that can run the job; None if this process trains."""
-    in_worker = "RAY_RAYLET_PID" in os.environ
-    if spec.workers == 1 and resources is None and (in_worker or not cluster_address()):
+    if spec.workers == 1 and resources is None and (in_worker() or not cluster_address()):
         yield None
         return
     from fewseg.platform.on_ray import cluster
 
-    if not (in_worker or cluster_address()):  # faults in the data show before Ray starts, and workers find the cache
+    if not (in_worker() or cluster_address()):  # faults in the data show before Ray starts, and workers find the cache
         inspect_job(spec, s3.local(spec.source))
-    with cluster.connected(spec.workers):
+    with cluster.connected():
         needed = resources or cluster.worker_resources(spec.workers, spec.device)
         cluster.check_data(spec.source)
-        brief = spec.workers == 1 and spec.steps < _STEPS_WORTH_A_RESTART
-        here = brief and not resources and "GPU" not in needed and cluster.is_one_machine()
-        with cluster.claimed(int(needed["CPU"])) if here else nullcontext(False) as claimed:
-            yield None if claimed else needed
+        yield needed
 
 
 def _with_local_weights(spec: JobSpec) -> JobSpec:
@@ -167,7 +170,7 @@ def _with_local_weights(spec: JobSpec) -> JobSpec:
     return spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": str(folder)})})
 
 
-def _carry_out(run: tracker.Run, spec: JobSpec, recorder: Recorder, resources: Resources | None) -> dict[str, Any]:
+def _execute(run: tracker.Run, spec: JobSpec, recorder: Recorder, resources: Resources | None) -> dict[str, Any]:
     checkpoint = run.folder / CHECKPOINT
     go_on = f"fewseg resume {run.id}{' --address URL' * in_job()}"
     try:

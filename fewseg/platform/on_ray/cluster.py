@@ -2,9 +2,9 @@
 
 import json
 import logging
+import math
 import os
 import re
-import secrets
 import shutil
 import signal
 import site
@@ -15,58 +15,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import Mock, patch
 
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import fewseg
 from fewseg.errors import FewsegError
 from fewseg.platform import s3
 from fewseg.platform.environment import cluster_address, in_job, redacted, stay_on_the_machine, variables
+from fewseg.platform.on_ray import internals
 from fewseg.platform.tracking import store
 from fewseg.settings import read_settings
 
 EMBEDDED = "FEWSEG_EMBEDDED_RAY"  # set for everything in an embedded cluster
 
-# A CPU training has a thread on every core, so whenever one of Ray's processes wakes, all of them wait. On one machine
-# nobody reads Ray's logs, metrics or task events, no node comes or goes, and there is nothing to scale.
-_UNWANTED_PROCESSES = ("start_api_server", "start_log_monitor", "start_monitor")
-_QUIET = {
-    "prestart_worker_first_driver": False,
-    "enable_worker_prestart": False,
-    "enable_metrics_collection": False,
-    "event_stats": False,
-    "task_events_report_interval_ms": 0,
-    **dict.fromkeys(
-        (
-            "memory_monitor_refresh_ms",
-            "local_fs_monitor_interval_ms",
-            "raylet_report_resources_period_milliseconds",
-            "raylet_check_gc_period_milliseconds",
-            "kill_idle_workers_interval_ms",
-            "grpc_client_check_connection_status_interval_milliseconds",
-        ),
-        1000,
-    ),
-}
+# A process has one connection to Ray, so threads take turns: else one would shut it down under another.
+_turn = threading.RLock()
 
 
 @contextmanager
-def connected(cpus: int = 1) -> Iterator[None]:
-    """Ray, ready for use. If it already is, nothing changes. An embedded cluster offers at least `cpus` CPUs."""
+def connected() -> Iterator[None]:
+    """Ray, ready for use. If it already is, nothing changes."""
     stay_on_the_machine()
-    if ray.is_initialized():
-        yield
-        return
-    address = cluster_address()
-    # Ray reports a lost worker on standard output, which belongs to --json.
-    with redirect_stdout(sys.stderr), _attached(address) if address else _embedded(cpus):
-        yield
+    with _turn:
+        if ray.is_initialized():
+            yield
+            return
+        address = cluster_address()
+        # Ray reports a lost worker on standard output, which belongs to --json.
+        with redirect_stdout(sys.stderr), _attached(address) if address else embedded():
+            yield
 
 
 def capacity() -> dict[str, float]:
@@ -87,21 +66,27 @@ def capacity() -> dict[str, float]:
 
 def worker_resources(workers: int, device: str = "auto") -> dict[str, float]:
     """What each of `workers` workers reserves. Refuses a number that could never start."""
-    most = capacity()
-    where = "this machine" if EMBEDDED in os.environ else "the cluster"
+    most, ours = capacity(), EMBEDDED in os.environ
     name = "GPU" if device == "cuda" or (device == "auto" and most["GPU"]) else "CPU"
-    if workers > most[name]:
+    # On the user's own machine, workers may outnumber the cores.
+    least = min(1, fraction(most["CPU"] / workers)) if ours else 1
+    if workers > most[name] and not (ours and name == "CPU"):
         mend = ", or use CPUs with --set device=cpu" if name == "GPU" else ""
-        hint = "" if EMBEDDED in os.environ else f" If it autoscales, state its limit in FEWSEG_CLUSTER_{name}S there."
+        hint = "" if ours else f" If it autoscales, state its limit in FEWSEG_CLUSTER_{name}S there."
         raise FewsegError(
-            f"The job needs {workers} {name}{'s' * (workers > 1)}, one a worker, and {where} can have at most "
-            f"{most[name]:g}. Lower --workers{mend}.{hint}"
+            f"The job needs {workers} {name}{'s' * (workers > 1)}, one a worker, and "
+            f"{'this machine' if ours else 'the cluster'} can have at most {most[name]:g}. Lower --workers{mend}.{hint}"
         )
     if name == "GPU":
-        return {"GPU": 1, "CPU": 1}
+        return {"GPU": 1, "CPU": least}
     sizes = [int(node["Resources"].get("CPU", 0)) for node in _nodes()]
     fitting = (n for n in range(max(sizes), 0, -1) if sum(size // n for size in sizes) >= workers)
-    return {"CPU": next(fitting, 1)}
+    return {"CPU": next(fitting, least)}
+
+
+def fraction(share: float) -> float:
+    """Rounded down to the ten-thousandths in which Ray counts resources."""
+    return math.floor(1e4 * share) / 1e4
 
 
 def is_one_machine() -> bool:
@@ -109,23 +94,6 @@ def is_one_machine() -> bool:
     if [node["NodeID"] for node in _nodes()] != [ray.get_runtime_context().get_node_id()]:
         return False
     return all(ray.cluster_resources().get(name, 0) >= most for name, most in capacity().items())
-
-
-@contextmanager
-def claimed(cpus: int) -> Iterator[bool]:
-    """Reserve `cpus` for this very process, if they are free now. Yields whether they were."""
-    import torch
-
-    group, threads = ray.util.placement_group([{"CPU": cpus}]), torch.get_num_threads()
-    try:
-        if free := group.wait(1):
-            torch.set_num_threads(cpus)  # Ray gives a job's driver one
-            yield True
-    finally:
-        torch.set_num_threads(threads)
-        ray.util.remove_placement_group(group)
-    if not free:
-        yield False
 
 
 def check_data(source: str) -> None:
@@ -185,57 +153,40 @@ def _attached(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded(cpus: int) -> Iterator[None]:
+def embedded() -> Iterator[None]:
+    """A cluster of this machine alone, on loopback and under a token, for the length of the block."""
+    stay_on_the_machine()
     # Private, and short: it holds sockets, whose paths may have 107 bytes at most.
     scratch = Path(tempfile.mkdtemp(prefix="fewseg", dir="/tmp" if os.name == "posix" else None))
-    # Unless this file is in its home, Ray's head asks the cloud metadata addresses which cloud it is on.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     lasting = {
         EMBEDDED: "1",
         "FEWSEG_HOME": str(store.database().parent),
         "RAY_TMPDIR": str(scratch),
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes Ray use 127.0.0.1, on Linux too
-        "RAY_worker_niceness": "0",  # Ray's 15 lets any other busy program starve the training
-        "RAY_TRAIN_METRICS_ENABLED": "0",
-        "REPORTER_UPDATE_INTERVAL_MS": "3600000",
         "NCCL_SOCKET_IFNAME": "lo",
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    workers = {"env_vars": {"HOME": str(Path.home())}}
-    clustered, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # read at import
+    # Workers find the user's credentials, and the user's own methods and networks, as this process does.
+    workers = {
+        "HOME": str(Path.home()),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),
+    }
     others = set(psutil.Process().children())
+    servers: set[psutil.Process] = set()
     try:
-        with variables(lasting):
-            AuthenticationTokenLoader.instance().reset_cache()
+        with variables(lasting), internals.on_loopback(), internals.under_a_new_token():
             try:
-                with (
-                    variables({"HOME": str(scratch)}),
-                    patch.multiple(Node, **dict.fromkeys(_UNWANTED_PROCESSES, Mock())),
-                ):
-                    _init(
-                        address="local",
-                        num_cpus=max(cpus, ray._private.utils.get_num_cpus()),
-                        include_dashboard=False,
-                        runtime_env=workers,
-                        _system_config=dict(_QUIET),
-                    )
-                ours = set(psutil.Process().children()) - others
-                try:
-                    yield
-                finally:
-                    _shut_down(ours)
+                with internals.without_cloud_lookup(scratch):
+                    _init(address="local", include_dashboard=False, runtime_env={"env_vars": workers})
+                servers = set(psutil.Process().children()) - others
+                yield
             finally:
-                ray.shutdown()
+                _shut_down(servers)
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = clustered
-        AuthenticationTokenLoader.instance().reset_cache()
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _init(**options: Any) -> None:
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # read at import
+    internals.never_upload_the_working_folder()
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)

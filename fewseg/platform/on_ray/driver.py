@@ -1,6 +1,5 @@
 """One training on Ray Train, seen from its driver: start the workers, pass on their reports, replace lost ones."""
 
-import os
 import shutil
 import tempfile
 import threading
@@ -13,13 +12,12 @@ from typing import Any
 import ray
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
-from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform.environment import redacted
 from fewseg.platform.on_ray import cluster
-from fewseg.platform.on_ray.mailbox import Mailbox
+from fewseg.platform.on_ray.report_queue import ReportQueue
 from fewseg.platform.on_ray.worker import Rendezvous, work
 from fewseg.platform.tracking.recording import CHECKPOINT
 from fewseg.trainers.engine.reporting import Reporter, Stopped
@@ -36,19 +34,19 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
     """As `run_job`, on the connected cluster. `reporter` is called here, in this thread, and files land in `folder`."""
     gpu = bool(resources.get("GPU"))
     spec = spec.model_copy(update={"device": "cuda" if gpu else "cpu"})
-    mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=cluster.on_node()).remote(folder)
+    reports: Any = ray.remote(ReportQueue).options(num_cpus=0, scheduling_strategy=cluster.on_node()).remote(folder)
     storage = tempfile.mkdtemp(prefix="ray-", dir=folder)
     config = {
         "spec": spec,
         "method": method_class(spec.method.name),
-        "mailbox": mailbox,
+        "reports": reports,
         "checkpoint": Path(CHECKPOINT),
     }
     attempt = fruitless = saved = 0
     try:
         while True:
             attempt += 1
-            trainer = _Trainer(
+            trainer = TorchTrainer(
                 work,
                 train_loop_config=config,
                 torch_config=Rendezvous(backend="nccl" if gpu else "gloo", folder=storage),
@@ -56,7 +54,7 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
                 # Ray would silently resume a name that it has seen.
                 run_config=RunConfig(name=f"fewseg-{folder.name}-{attempt}", storage_path=storage),
             )
-            seen = _relay(_in_background(trainer), mailbox, folder, reporter)
+            seen = _relay(_in_background(trainer), reports, folder, reporter)
             if "finished" in seen:
                 return {**seen["finished"], "model": str(folder / "model")}
             if "refused" in seen:
@@ -71,18 +69,18 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
             reason = seen["failure"].splitlines()[-1].strip()[:200]
             warn(f"A worker failed or was lost ({reason}). Going on from {since}.")
     finally:
-        ray.kill(mailbox)  # workers that are still to start find it gone, and end
+        ray.kill(reports)  # workers that are still to start find it gone, and end
         shutil.rmtree(storage, ignore_errors=True)
 
 
-def _relay(fit: Future, mailbox: Any, folder: Path, reporter: Reporter) -> dict[str, Any]:
+def _relay(fit: Future, reports: Any, folder: Path, reporter: Reporter) -> dict[str, Any]:
     """Pass events on until this try ends. Returns the first argument of the last event of each kind."""
     seen: dict[str, Any] = {}
     next_note = time.monotonic() + WAITING_NOTE_SECONDS
     while True:
         ended = bool(wait([fit], COLLECT_SECONDS).done)
         stop = reporter.should_stop() or "refused" in seen
-        for kind, *arguments in ray.get(mailbox.collect.remote(stop)):
+        for kind, *arguments in ray.get(reports.collect.remote(stop)):
             seen[kind] = arguments[0] if arguments else None
             if kind in ("checkpointed", "picture"):
                 arguments[-1] = folder / arguments[-1]
@@ -112,27 +110,3 @@ def _in_background(trainer: TorchTrainer) -> Future:
 
     threading.Thread(target=fit, daemon=True).start()
     return future
-
-
-class _Trainer(TorchTrainer):
-    """Without the helpers that we have no use for: each is a process that takes seconds to start and never rests."""
-
-    def _create_default_callbacks(self) -> list[Any]:
-        spare = ["DatasetsCallback"]
-        if cluster.EMBEDDED in os.environ:  # such a cluster ends with us, which cleans up too
-            spare.append("PlacementGroupCleanerCallback")
-        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [callback for callback in callbacks if type(callback).__name__ not in spare]
-
-    def _initialize_and_run_controller(self, **parts: Any) -> Any:
-        if cluster.EMBEDDED in os.environ:
-            parts["scaling_policy"] = _NoAutoscaler(parts["scaling_policy"].scaling_config)
-        return super()._initialize_and_run_controller(**parts)  # type: ignore[misc]
-
-
-class _NoAutoscaler(FixedScalingPolicy):
-    def after_controller_start(self, train_run_context: Any) -> None:
-        pass
-
-    def _maybe_send_resource_request(self) -> None:
-        pass

@@ -11,7 +11,7 @@ from typing import Any
 import fewseg
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
-from fewseg.platform.environment import redacted, variables
+from fewseg.platform.environment import redacted, stay_on_the_machine, variables
 from fewseg.platform.faults import explained, reason
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.signals import Interrupted
@@ -53,6 +53,7 @@ def _fault(theirs: Mapping[str, Any]) -> str | None:
 
 
 def main(command: str) -> None:
+    stay_on_the_machine()
     request = json.loads(os.environ[jobs.REQUEST])
     try:
         if request["store"]:

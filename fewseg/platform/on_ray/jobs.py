@@ -44,7 +44,7 @@ def submit(
     """
     request = {
         "arguments": dict(arguments),
-        "files": {name: _carried(Path(path)) for name, path in (files or {}).items() if path},
+        "files": {name: _attachment(Path(path)) for name, path in (files or {}).items() if path},
         "store": _our_store() if tracked else None,
     }
     # The cluster's Python is the one on its PATH, unless it has this very virtual environment.
@@ -170,7 +170,7 @@ def _summary(info: Any) -> dict[str, Any]:
     }
 
 
-def _carried(path: Path) -> dict[str, str]:
+def _attachment(path: Path) -> dict[str, str]:
     return {"name": path.name, "content": path.expanduser().read_bytes().hex()}
 
 

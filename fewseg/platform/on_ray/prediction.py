@@ -16,7 +16,7 @@ from fewseg.imaging.io.reading import Input, find_scans
 from fewseg.imaging.io.writing import new_file, output_path, refuse_existing
 from fewseg.platform import s3
 from fewseg.platform.on_ray import cluster, jobs
-from fewseg.platform.on_ray.mailbox import pack, unpack
+from fewseg.platform.on_ray.report_queue import pack, unpack
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.predict import PredictOptions, predict_each
 

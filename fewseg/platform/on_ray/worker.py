@@ -1,4 +1,4 @@
-"""What runs on each Ray Train worker: the same `run_job` as a local run, reporting through the mailbox."""
+"""What runs on each Ray Train worker: the same `run_job` as a local run, reporting through the report queue."""
 
 import io
 import os
@@ -17,14 +17,14 @@ import ray
 import ray.train
 import torch.distributed
 from ray.train.torch import TorchConfig
-from ray.train.torch.config import _TorchBackend
 
 from fewseg.console import console
 from fewseg.errors import FewsegError
 from fewseg.files import home, is_full_disk
 from fewseg.platform import s3
+from fewseg.platform.environment import stay_on_the_machine
 from fewseg.platform.faults import Unreachable
-from fewseg.platform.on_ray.mailbox import pack, unpack
+from fewseg.platform.on_ray.report_queue import pack, unpack
 from fewseg.trainers.engine.reporting import Reporter, Stopped
 from fewseg.trainers.job import run_job
 from fewseg.trainers.methods import register_method
@@ -33,47 +33,50 @@ POST_SECONDS = 0.5
 
 
 def work(config: dict[str, Any]) -> None:
-    mailbox, spec = config["mailbox"], config["spec"]
+    stay_on_the_machine()
+    reports, spec = config["reports"], config["spec"]
     first = ray.train.get_context().get_world_rank() == 0
     if first:
-        console.file = _Log(mailbox)  # type: ignore[assignment]
+        console.file = _Log(reports)  # type: ignore[assignment]
     register_method(spec.method.name, config["method"])  # it may be the user's own
     with tempfile.TemporaryDirectory(prefix="worker-", dir=home()) as name:
         scratch = Path(name)
 
         def fetched(path: Path) -> Path | None:
-            files = ray.get(mailbox.fetch.remote(path))
+            files = ray.get(reports.fetch.remote(path))
             return unpack(files, scratch / "given", path.name) if files else None
 
         try:
             if spec.network.start_from:
                 network = spec.network.model_copy(update={"start_from": str(fetched(Path(spec.network.start_from)))})
                 spec = spec.model_copy(update={"network": network})
-            relay = _Relay(mailbox) if first else Reporter()
-            result = run_job(spec, scratch, relay, data=s3.local(spec.source), checkpoint=fetched(config["checkpoint"]))
+            reporter = _QueueReporter(reports) if first else Reporter()
+            result = run_job(
+                spec, scratch, reporter, data=s3.local(spec.source), checkpoint=fetched(config["checkpoint"])
+            )
             if first:
-                ray.get(mailbox.store.remote("model", pack(scratch / "model"), "finished", result))
+                ray.get(reports.store.remote("model", pack(scratch / "model"), "finished", result))
         except Stopped as stopped:
             if first:
-                ray.get(mailbox.post.remote("stopped", stopped.step))
+                ray.get(reports.post.remote("stopped", stopped.step))
         except (FewsegError, OSError) as error:
             lasting = isinstance(error, FewsegError) and not isinstance(error, Unreachable)
             if lasting or is_full_disk(error):  # another try would end the same way
-                ray.get(mailbox.post.remote("refused", FewsegError(str(error)) if lasting else error))
+                ray.get(reports.post.remote("refused", FewsegError(str(error)) if lasting else error))
             raise
 
 
-class _Relay(Reporter):
+class _QueueReporter(Reporter):
     """Passes the first worker's reports on. It waits for nothing, so the step never does."""
 
-    def __init__(self, mailbox: Any) -> None:
-        self._mailbox = mailbox
+    def __init__(self, reports: Any) -> None:
+        self._reports = reports
         self._answer: Any = None
         self._next_post = 0.0
         self._stop = False
 
     def started(self, facts: dict[str, Any]) -> None:
-        self._mailbox.post.remote("started", facts)
+        self._reports.post.remote("started", facts)
 
     def stepped(self, step: int) -> None:
         if time.monotonic() < self._next_post:
@@ -83,28 +86,28 @@ class _Relay(Reporter):
             if not ray.wait([self._answer], timeout=0)[0]:
                 return
             self._stop = ray.get(self._answer)
-        self._answer = self._mailbox.post.remote("stepped", step)
+        self._answer = self._reports.post.remote("stepped", step)
 
     def metrics(self, step: int, values: dict[str, float]) -> None:
-        self._mailbox.post.remote("metrics", step, values)
+        self._reports.post.remote("metrics", step, values)
 
     def checkpointed(self, step: int, path: Path) -> None:
-        self._mailbox.store.remote(path.name, pack(path), "checkpointed", step, path.name)
+        self._reports.store.remote(path.name, pack(path), "checkpointed", step, path.name)
 
     def picture(self, path: Path) -> None:
-        self._mailbox.store.remote(path.name, pack(path), "picture", path.name)
+        self._reports.store.remote(path.name, pack(path), "picture", path.name)
 
     def should_stop(self) -> bool:
         return self._stop
 
 
 class _Log(io.TextIOBase):
-    def __init__(self, mailbox: Any) -> None:
-        self._mailbox = mailbox
+    def __init__(self, reports: Any) -> None:
+        self._reports = reports
 
     def write(self, text: str) -> int:
         if text.strip():
-            self._mailbox.post.remote("said", text.rstrip())
+            self._reports.post.remote("said", text.rstrip())
         return len(text)
 
 
@@ -119,9 +122,10 @@ class Rendezvous(TorchConfig):
         return _Backend
 
 
-class _Backend(_TorchBackend):
+class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
+    """Ray's own also destroys the process group at the end, without which a worker may abort as it exits."""
+
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        ray.kill(worker_group.get_worker_group_state().sync_actor)  # it serves `ray.train.report`, and never rests
         addresses = worker_group.execute(_use_the_nodes_interface)
         if not all(ip_address(address).is_loopback for address in addresses):
             return super().on_start(worker_group, backend_config)

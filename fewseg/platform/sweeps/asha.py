@@ -1,4 +1,4 @@
-"""Asynchronous successive halving (ASHA) that leaves a trial alone until its warm-up is over.
+"""ASHA that leaves a trial alone until its warm-up is over.
 
 Plain ASHA would set a trial whose unlabelled terms have barely begun against one that has had them in full, and so
 select for short warm-ups.

@@ -9,10 +9,11 @@ from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import results
 from fewseg.platform.on_ray import jobs
-from fewseg.platform.sweeps.placement import check_counts, room_for
-from fewseg.platform.sweeps.sweep import Agenda, Job, can_go_on, checked_data, destination, stoppable
+from fewseg.platform.sweeps.placement import slots_for
+from fewseg.platform.sweeps.runner import run_sweep
+from fewseg.platform.sweeps.sweep import Sweep, Trial, can_go_on, check_counts, checked_data, destination, stoppable
 from fewseg.platform.sweeps.variants import Listed, expand, listed
-from fewseg.platform.tracking import leaderboard, reports, store, tracker
+from fewseg.platform.tracking import leaderboard, provenance, reports, store, tracker
 from fewseg.settings import flattened
 from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec
@@ -49,7 +50,7 @@ def compare(
     grid = {"methods": listed(methods), "networks": listed(networks), "labelled": listed(labelled)}
     wanted = expand(data, shared, **grid, seeds=seeds)
     if not address:
-        return _carry_out(wanted, parallel, {**grid, "seeds": seeds, **shared}, out)
+        return _compare(wanted, parallel, {**grid, "seeds": seeds, **shared}, out)
     arguments = {"data": wanted[0][1].source, **grid, "seeds": seeds, "settings": shared, "parallel": parallel}
     result = jobs.submit("compare", arguments, address=address, detach=detach)
     return _with_files(result, reports.documents(result["rows"]), out) if "rows" in result else result
@@ -60,7 +61,7 @@ def _with_files(result: dict[str, Any], documents: dict[str, bytes], out: str | 
     return result | {"files": [str(path) for path in files]}
 
 
-def _carry_out(
+def _compare(
     wanted: Sequence[tuple[str, JobSpec]], parallel: int | None, asked: Mapping[str, Any], out: str | Path | None
 ) -> dict[str, Any]:
     with stoppable() as stop:
@@ -68,12 +69,13 @@ def _carry_out(
         reused, first = len(grid.labels), wanted[0][1]
         data = PurePath(first.source).name
         with (
-            room_for(grid.waiting[0].spec if grid.waiting else first, len(grid.waiting), parallel) as room,
+            slots_for(grid.trials[0].spec if grid.trials else first, len(grid.trials), parallel) as slots,
             tracker.start("compare", f"{data} comparison", params=asked, tags={"data": data}) as run,
         ):
             jobs.accept(run_id=run.id)
-            say(f"Comparison {run.id}: {len(grid.waiting)} to train, {reused} finished already.")
-            room.work_off(grid, run.id, stop)
+            say(f"Comparison {run.id}: {len(grid.trials)} to train, {reused} finished already.")
+            if slots:
+                run_sweep(grid, grid.trials, run.id, slots, stop)
             if not grid.labels:
                 raise FewsegError(f"Every training failed. The first: {grid.failures[0]['error']}")
             records = [results.get_run(run_id) for run_id in grid.labels]
@@ -88,12 +90,13 @@ def _carry_out(
     return _with_files({"run_id": run.id, **result}, documents, out)
 
 
-class _Grid(Agenda):
+class _Grid(Sweep):
     def __init__(self, wanted: Sequence[tuple[str, JobSpec]]) -> None:
         self.labels: dict[str, str] = {}
         """The variant of each finished run."""
         self.failures: list[dict[str, Any]] = []
-        self.waiting: list[Job] = []
+        self.trials: list[Trial] = []
+        """What is still to train."""
         specs = {spec.data.model_dump_json(): spec for _, spec in wanted}
         datasets = {settings: checked_data(spec) for settings, spec in specs.items()}
         known = defaultdict(list)
@@ -104,7 +107,7 @@ class _Grid(Agenda):
         seen = set()
         for label, spec in wanted:
             dataset = datasets[spec.data.model_dump_json()]
-            key = tracker.run_key(spec.model_dump(mode="json"), dataset.fingerprint)
+            key = provenance.run_key(spec.model_dump(mode="json"), dataset.fingerprint, provenance.training_code(spec))
             if key in seen:
                 continue
             seen.add(key)
@@ -118,19 +121,15 @@ class _Grid(Agenda):
             name = (
                 f"{label}{f' {spec.network.name}' * networks}, {dataset.labelled_patients} labelled, seed {spec.seed}"
             )
-            self.waiting.append(Job(len(self.waiting) + 1, spec, name, {"variant": label}, stopped))
-        self._count = len(self.waiting)
+            self.trials.append(Trial.of(spec, len(self.trials) + 1, name, {"variant": label}, stopped))
 
-    def next_job(self) -> Job | None:
-        return self.waiting.pop(0) if self.waiting else None
+    def started(self, trial: Trial, run_id: str) -> None:
+        say(f"Training {trial.number} of {len(self.trials)}: {trial.name}.")
 
-    def started(self, job: Job, run_id: str) -> None:
-        say(f"Training {job.number} of {self._count}: {job.name}.")
+    def finished(self, trial: Trial, run_id: str, dice: float) -> None:
+        self.labels[run_id] = trial.tags["variant"]
+        say(f"Finished {trial.name}: validation Dice {dice:.3f}.")
 
-    def finished(self, job: Job, run_id: str, dice: float | None) -> None:
-        self.labels[run_id] = job.tags["variant"]
-        say(f"Finished {job.name}: validation Dice {dice or 0:.3f}.")
-
-    def failed(self, job: Job, message: str) -> None:
-        self.failures.append({"name": job.name, "error": message})
-        warn(f"{job.name} failed. {message}")
+    def failed(self, trial: Trial, message: str) -> None:
+        self.failures.append({"name": trial.name, "error": message})
+        warn(f"{trial.name} failed. {message}")

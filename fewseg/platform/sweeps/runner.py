@@ -1,13 +1,13 @@
-"""An agenda on Ray Tune: its jobs are the searcher's suggestions, and its verdicts the scheduler's decisions."""
+"""A sweep on Ray Tune's `Tuner`."""
 
 import logging
-import queue
+import os
 import sys
 import tempfile
-import threading
 import time
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import ray
 from ray import tune
@@ -15,143 +15,126 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from fewseg.console import say
+from fewseg.errors import FewsegError
+from fewseg.files import home
 from fewseg.platform.environment import variables
-from fewseg.platform.faults import Unreachable
 from fewseg.platform.signals import Interrupted, StopRequest
-from fewseg.platform.sweeps.sweep import GO_ON, Agenda, Messenger
+from fewseg.platform.sweeps.placement import Slots
+from fewseg.platform.sweeps.sweep import GO_ON, Sweep, Trial
+from fewseg.platform.sweeps.trainable import Context, Training
+from fewseg.platform.tracking import store
 from fewseg.platform.tracking.recording import LINE_SECONDS
-from fewseg.trainers.methods import method_class, register_method
 
-if TYPE_CHECKING:
-    from fewseg.platform.sweeps.placement import Room
-
+# All are in Tune's list of environment variables.
 _TUNE = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # ours also takes SIGTERM, and says how to go on
     "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even when silenced
-    # MLflow has the results; Tune's own copies would only be thrown away.
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow has the results
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a result is an event, and only some events have a score
 }
 
 
-def side_by_side(agenda: Agenda, parent: str, room: "Room", stop: StopRequest) -> None:
-    # Beside the driver, which has the tracking store and is no spot node. Tune wants each to reserve something.
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    crumb = {f"node:{ray.util.get_node_ip_address()}": 0.001}
-    place = tune.PlacementGroupFactory(
-        [room.resources if room.inside and room.resources else crumb], bundle_label_selector=[here]
-    )
-    shared = {"parent": parent, "resources": None if room.inside else room.resources}
-    say(f"Training {room.slots} at a time on Ray.")
+def run_sweep(sweep: Sweep, trials: Searcher | list[Trial], parent: str, slots: Slots, stop: StopRequest) -> None:
+    """Run the listed trials, or all that a searcher suggests as {"trial": Trial}, as children of the run `parent`."""
+    context = Context(parent, None if slots.in_actor else slots.resources, _store_variables(), Path.cwd())
+    scheduler = _Scheduler(sweep, stop)
+    say(f"Training {slots.count} at a time on Ray Tune.")
     stop.worth_saving = True
-    verdicts = _Verdicts(agenda, stop)
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    # Ray reports a dead worker on standard output, which belongs to --json.
-    with tempfile.TemporaryDirectory() as scratch, variables(_TUNE), redirect_stdout(sys.stderr):
-        tune.run(
-            _Training,
-            resources_per_trial=place,
-            search_alg=_Suggestions(agenda, shared),
-            scheduler=verdicts,
-            stop=_Request(stop),
-            num_samples=-1,
-            max_concurrent_trials=room.slots,
-            reuse_actors=True,  # importing torch takes longer than many a short trial
-            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            storage_path=scratch,
-            raise_on_failed_trial=False,
-            verbose=0,
-        )
-    if verdicts.fault:
-        raise verdicts.fault
+    _fit(trials, context, slots, scheduler, _Stopper(stop))
+    if scheduler.fault:
+        scheduler.fault.__notes__ = ["Then repeat the command; what has finished is kept."]
+        raise scheduler.fault
     if stop.made:
         raise Interrupted(GO_ON)
 
 
-class _Training(tune.Trainable):
-    """Trains in a thread that never waits for Tune; each of Tune's steps takes one event from it."""
-
-    def setup(self, config: dict[str, Any]) -> None:
-        job = config["job"]
-        register_method(job.spec.method.name, config["method"])  # it may be the user's own
-        events: queue.SimpleQueue[tuple] = queue.SimpleQueue()
-        self._events, self._messenger = events, Messenger(lambda *event: events.put(event))
-
-        def train() -> None:
-            try:
-                self._messenger.carry_out(job, config["parent"], config["resources"])
-            except (OSError, Unreachable) as error:
-                events.put(("halted", error))
-
-        self._thread = threading.Thread(target=train, daemon=True)
-        self._thread.start()
-
-    def step(self) -> dict[str, Any]:
-        alive = self._thread.is_alive()
-        try:
-            return {"event": self._events.get(timeout=1)}  # Tune cannot stop us while we wait
-        except queue.Empty:
-            if not alive:  # after a failure, which may have spoilt this process for the next job
-                raise RuntimeError("The training has ended.") from None
-            return {"event": ()}
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.cleanup()
-        self.setup(new_config)
-        return True
-
-    def cleanup(self) -> None:
-        """The training saves a checkpoint and closes its own MLflow run."""
-        self._messenger.stopping = True
-        self._thread.join()
+def _fit(
+    trials: Searcher | list[Trial], context: Context, slots: Slots, scheduler: FIFOScheduler, stopper: tune.Stopper
+) -> None:
+    grid = {"trial": tune.grid_search(trials)} if isinstance(trials, list) else None
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    # Ray reports a dead worker on standard output, which belongs to --json.
+    with tempfile.TemporaryDirectory() as scratch, variables(_TUNE), redirect_stdout(sys.stderr):
+        tune.Tuner(
+            # Not in the trials' config, which Tune writes to disk: the context may hold credentials.
+            tune.with_resources(tune.with_parameters(Training, context=context), _placement(slots)),
+            param_space=grid,
+            tune_config=tune.TuneConfig(
+                search_alg=None if isinstance(trials, list) else trials,
+                scheduler=scheduler,
+                num_samples=1 if grid else -1,
+                max_concurrent_trials=slots.count,
+                reuse_actors=True,  # importing torch takes longer than many a short trial
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=context.parent,
+                storage_path=scratch,
+                stop=stopper,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),  # each run keeps its own
+                verbose=0,
+            ),
+        ).fit()
 
 
-class _Suggestions(Searcher):
-    def __init__(self, agenda: Agenda, shared: dict[str, Any]) -> None:
+def _placement(slots: Slots) -> tune.PlacementGroupFactory:
+    """Beside the driver, which has the tracking store and is no spot node."""
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    token = {f"node:{ray.util.get_node_ip_address()}": 0.001}  # Tune wants each trial to reserve something
+    return tune.PlacementGroupFactory([slots.resources if slots.in_actor else token], bundle_label_selector=[here])
+
+
+def _store_variables() -> dict[str, str]:
+    """Where this process keeps runs and finds data. The cluster may have been started with other values."""
+    given = {name: value for name, value in os.environ.items() if name.startswith(("MLFLOW_", "AWS_"))}
+    return given | {"FEWSEG_HOME": str(home()), "MLFLOW_TRACKING_URI": store.tracking_uri()}
+
+
+class _Scheduler(FIFOScheduler):
+    """Passes each trial's events to the sweep, and stops the trials that it gives up."""
+
+    def __init__(self, sweep: Sweep, stop: StopRequest) -> None:
         super().__init__()
-        self._agenda, self._shared = agenda, shared
-
-    def suggest(self, trial_id: str) -> Any:
-        job = self._agenda.next_job()
-        return {"job": job, "method": method_class(job.spec.method.name), **self._shared} if job else Searcher.FINISHED
-
-    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        pass
-
-    def save(self, checkpoint_path: str) -> None:
-        pass
-
-
-class _Verdicts(FIFOScheduler):
-    def __init__(self, agenda: Agenda, stop: StopRequest) -> None:
-        super().__init__()
-        self._agenda, self._stop = agenda, stop
+        self._sweep, self._stop = sweep, stop
         self.fault: Exception | None = None
-        """What stopped them all, such as a full disk."""
-        self._explained: set[str] = set()
+        """What stopped all trials, such as a full disk."""
+        self._explained: set[int] = set()
         self._next_line = time.monotonic() + LINE_SECONDS
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if not result["event"]:
-            return self.CONTINUE
-        job, (kind, *arguments) = trial.config["job"], result["event"]
-        if kind == "halted":
-            self.fault, self._stop.made = arguments[0], True
+        try:
+            return self.CONTINUE if self._goes_on(trial.config["trial"], result["event"]) else self.STOP
+        except (FewsegError, OSError) as error:  # Tune would turn it into a traceback
+            self.fault, self._stop.made = self.fault or error, True
             return self.STOP
-        if kind == "failed":
-            self._explained.add(trial.trial_id)
-        elif kind == "validated" and time.monotonic() > self._next_line:
-            self._next_line = time.monotonic() + LINE_SECONDS
-            say(f"{job.name}: step {arguments[0]} of {job.spec.steps}, validation Dice {arguments[1]:.3f}")
-        verdict = self._agenda.hear(job, kind, *arguments)
-        return self.STOP if verdict is False or kind == "finished" else self.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        if trial.trial_id not in self._explained:
-            self._agenda.failed(trial.config["job"], "Its process died. If memory ran out, lower --parallel.")
+        ours = trial.config["trial"]
+        # The signal that stops the sweep may have reached its actors too.
+        if not (ours.number in self._explained or self._stop.made):
+            self._sweep.failed(ours, "Its process died. If memory ran out, lower --parallel.")
+
+    def _goes_on(self, trial: Trial, event: tuple) -> bool:
+        match event:
+            case "started", run_id:
+                self._sweep.started(trial, run_id)
+            case "validated", step, dice, weight:
+                if time.monotonic() > self._next_line:
+                    self._next_line = time.monotonic() + LINE_SECONDS
+                    say(f"{trial.name}: step {step} of {trial.spec.steps}, validation Dice {dice:.3f}")
+                return self._sweep.validated(trial, step, dice, weight)
+            case "finished", run_id, dice:
+                self._sweep.finished(trial, run_id, dice or 0.0)
+                return False
+            case "failed", message:  # its next step raises, so that Tune does not reuse its actor
+                self._explained.add(trial.number)
+                self._sweep.failed(trial, message)
+            case "halted", error:
+                raise error
+        return True
 
 
-class _Request(tune.Stopper):
+class _Stopper(tune.Stopper):
     def __init__(self, stop: StopRequest) -> None:
         self._stop, self._stopping = stop, False
 

@@ -1,4 +1,4 @@
-"""Which settings a search varies, and how Optuna proposes their next values."""
+"""Which settings a search varies, and how Optuna sees them."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,20 +8,17 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
 
 from fewseg.errors import FewsegError
 from fewseg.platform.sweeps.sweep import dotted
+from fewseg.platform.tracking.studies import TrialRecord
 from fewseg.settings import Settings, flattened, validated
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.methods.parts.mixup import MixupOptions
 from fewseg.trainers.spec import JobSpec
 
 Params = dict[str, Any]
-Trial = Mapping[str, Any]
 
-RANDOM_TRIALS = 5
-_DRAWS = 200
 _FIXED = {
     "data": "trials would not be scored on the same cases",
     "scoring": "trials would not be scored in the same way",
@@ -138,48 +135,47 @@ def value_of(spec: JobSpec, key: str) -> Any:
     return values[key]
 
 
-def propose(space: Space, trials: Sequence[Trial], seed: int) -> Params | None:
-    """Values that no trial has had; None if there seem to be none left.
+def described(space: Space) -> dict[str, Any]:
+    return {key: dimension.described() for key, dimension in space.items()}
 
-    The study is rebuilt from `trials` each time, so a search that was resumed proposes what an unbroken one would.
+
+def distributions(space: Space) -> dict[str, BaseDistribution]:
+    return {key: dimension.distribution() for key, dimension in space.items()}
+
+
+def encoded(space: Space, params: Params) -> dict[str, Any] | None:
+    """Settings as Optuna sees them; None if they lie outside the space, as the defaults may."""
+    point = {key: dimension.encoded(params[key]) for key, dimension in space.items()}
+    return None if None in point.values() else point
+
+
+def decoded(space: Space, point: Mapping[str, Any]) -> Params:
+    return {key: dimension.decoded(point[key]) for key, dimension in space.items()}
+
+
+def score(trial: TrialRecord) -> float | None:
+    """What Optuna ranks a trial by; None until it has ended.
+
+    A Dice from halfway cannot be set against a final one, so stopped trials rank below complete ones, and failed ones
+    below those.
     """
-    distributions = {key: dimension.distribution() for key, dimension in space.items()}
-    state = (seed * 1_000_003 + len(trials)) % 2**32
-    with _quiet():
-        study = _study(space, trials, optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=state))
-        for _ in range(_DRAWS):
-            params = {key: space[key].decoded(drawn) for key, drawn in study.ask(distributions).params.items()}
-            if all(params != trial["params"] for trial in trials):
-                return params
-            if isinstance(study.sampler, optuna.samplers.TPESampler):  # it would insist
-                study.sampler = optuna.samplers.RandomSampler(state)
-    return None
+    handicap = {"COMPLETE": 0, "PRUNED": 1, "FAIL": 2}.get(trial["state"])
+    return None if handicap is None else (trial["dice"] or 0) - handicap
 
 
-def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
+def importances(space: Space, trials: Sequence[TrialRecord]) -> dict[str, float]:
     """Each setting's share in what sets the best trials apart; nothing until there are three scores that differ."""
-    with _quiet():
-        study = _study(space, trials, None)
-        scores = [trial.value for trial in study.trials if trial.value is not None]
-        if len(scores) < 3 or len(set(scores)) == 1:
-            return {}
+    ended = [
+        optuna.trial.create_trial(value=value, params=point, distributions=distributions(space))
+        for trial in trials
+        if (value := score(trial)) is not None and (point := encoded(space, trial["params"]))
+    ]
+    if len(ended) < 3 or len({trial.value for trial in ended}) == 1:
+        return {}
+    with quiet_optuna():
+        study = optuna.create_study(direction="maximize")
+        study.add_trials(ended)
         return {key: float(share) for key, share in optuna.importance.get_param_importances(study).items()}
-
-
-def _study(space: Space, trials: Sequence[Trial], sampler: optuna.samplers.BaseSampler | None) -> optuna.Study:
-    study = optuna.create_study(direction="maximize", sampler=sampler)
-    distributions = {key: dimension.distribution() for key, dimension in space.items()}
-    for trial in trials:
-        params = {key: dimension.encoded(trial["params"][key]) for key, dimension in space.items()}
-        if None in params.values():  # the defaults may lie outside the space
-            continue
-        # Both the sampler and the importances go by rank. A score from halfway cannot be set against a final one, so
-        # stopped trials rank below complete ones, and failed ones below those.
-        handicap = {"COMPLETE": 0, "PRUNED": 1, "FAIL": 2}.get(trial["state"])
-        value = None if handicap is None else (trial["dice"] or 0) - handicap
-        state = TrialState.RUNNING if value is None else TrialState.COMPLETE
-        study.add_trial(optuna.trial.create_trial(state=state, value=value, params=params, distributions=distributions))
-    return study
 
 
 def _entries(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -192,7 +188,7 @@ def _entries(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     before = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

@@ -3,6 +3,7 @@
 store        where the store is, and a client for it
 embedded     listing the runs of the embedded store with SQL
 tracker      starting, writing and closing a run
+provenance   which code made a run, and the keys that find it again
 journal      delivery that survives a crash or an outage
 recording    a training's reports, to the user and to its run
 leaderboard  from runs to ranked rows

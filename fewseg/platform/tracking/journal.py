@@ -36,11 +36,12 @@ class Journal:
         with suppress(FileNotFoundError, ValueError):
             self._delivered = offset if (offset := int(self._bookmark.read_bytes())) <= size else 0
         self._writing = threading.Lock()
+        self._delivering = threading.Lock()
         self._closing = threading.Event()
         self._status = "RUNNING"
         self._abandoned, self._deadline = False, 0.0
-        self._courier = threading.Thread(target=self._deliver_until_closed, daemon=True)
-        self._courier.start()
+        self._sender = threading.Thread(target=self._deliver_until_closed, daemon=True)
+        self._sender.start()
 
     def write(self, kind: str, **fields: Any) -> None:
         line = json.dumps({"kind": kind, "time": int(time.time() * 1000), **fields})
@@ -57,12 +58,17 @@ class Journal:
     def entries(self) -> list[dict[str, Any]]:
         return [entry for entry, _ in self._read(0)]
 
+    def flush(self) -> None:
+        """Deliver now, if the store takes it. If not, the thread reports that and goes on trying."""
+        with suppress(Exception), self._delivering:
+            self._deliver()
+
     def close(self, patience: float) -> bool:
         """Wait until all is delivered, or the store has been down for `patience` seconds more; True if delivered."""
         self._deadline = time.monotonic() + patience
         self._closing.set()
         try:
-            self._courier.join()
+            self._sender.join()
         finally:
             self._abandoned = True
         return self._delivered == self._path.stat().st_size
@@ -82,7 +88,8 @@ class Journal:
         while not self._abandoned:
             closing = self._closing.wait(ROUND_SECONDS)
             try:
-                self._deliver()
+                with self._delivering:
+                    self._deliver()
                 if not closing and time.monotonic() > next_beat:
                     next_beat = time.monotonic() + HEARTBEAT_SECONDS
                     self._beat()

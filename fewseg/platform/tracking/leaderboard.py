@@ -95,13 +95,18 @@ def _recipe(record: Record) -> dict[str, Any]:
     return {key: value for key, value in record["settings"].items() if key.partition(".")[0] not in _INCIDENTAL}
 
 
+def _code(record: Record) -> str:
+    """Its `training_code`. A run from before that was kept has only the hash of the whole package."""
+    return record["tags"].get("training_code") or record["tags"].get("code", "")
+
+
 def _groups(records: Iterable[Record]) -> list[list[Record]]:
-    """The runs of each recipe on each data set, by seed. Of a seed that was run twice, the newer."""
+    """The runs of each recipe and code on each data set, by seed. Of a seed that was run twice, the newer."""
     found: dict[tuple, dict[int, Record]] = defaultdict(dict)
     for record in sorted(records, key=lambda record: record["started"]):
         if record["status"] == "FINISHED" and f"final/{_split(record)}/dice" in record["metrics"]:
             recipe = json.dumps(_recipe(record), sort_keys=True)
-            found[record["fingerprint"], record["tags"].get("version"), recipe][record["seed"]] = record
+            found[record["fingerprint"], record["tags"].get("version"), _code(record), recipe][record["seed"]] = record
     return [[runs[seed] for seed in sorted(runs)] for runs in reversed(found.values())]
 
 
@@ -112,7 +117,7 @@ def _varying(records: Sequence[Record]) -> set[str]:
 
 
 def _variants(family: Sequence[Record]) -> dict[str, str]:
-    """Each run's method, with whatever settings tell its recipe from the others that the table would show alike."""
+    """Each run's method, with the settings or code that tell it from the others which the table would show alike."""
     alike = defaultdict(list)
     for run in family:
         alike[run["method"], run["network"], run["preset"]].append(run)
@@ -120,22 +125,25 @@ def _variants(family: Sequence[Record]) -> dict[str, str]:
     names = {}
     for runs in alike.values():
         keys = preset + sorted(_varying(runs))
+        codes = len({_code(run) for run in runs}) > 1
         for run in runs:
             values = {key: run["settings"][key] for key in keys if key in run["settings"]}
             shown = [f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items()]
+            shown += [f"code={_code(run)[-6:]}"] * codes
             names[run["id"]] = f"{run['method']}[{','.join(shown)}]" if shown else run["method"]
     return names
 
 
 def _baseline(run: Record, supervised: Sequence[list[Record]], varying: set[str]) -> list[Record] | None:
-    """The supervised recipe on the same labels that is nearest to this one."""
+    """The supervised recipe on the same labels that is nearest to this one, in fewseg's code and then in settings."""
     if run["method"] == BASELINE:
         return None
     candidates = []
     for runs in supervised:
         differences = {key for key in varying if run["settings"].get(key) != runs[0]["settings"].get(key)}
         if runs[0]["fingerprint"] == run["fingerprint"] and differences.isdisjoint(_LIKE_FOR_LIKE):
-            candidates.append((len(differences), runs))
+            other_code = _code(runs[0]).partition("+")[0] != _code(run).partition("+")[0]
+            candidates.append(((other_code, len(differences)), runs))
     return min(candidates, key=lambda pair: pair[0])[1] if candidates else None
 
 

@@ -10,7 +10,8 @@ from fewseg.console import console, progress_bar, say
 from fewseg.platform.environment import in_job
 from fewseg.platform.signals import StopRequest
 from fewseg.platform.tracking import store
-from fewseg.platform.tracking.tracker import Run, run_key
+from fewseg.platform.tracking.provenance import run_key
+from fewseg.platform.tracking.tracker import Run
 from fewseg.settings import flattened
 from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.spec import JobSpec
@@ -60,11 +61,11 @@ class Display:
 
 
 class Recorder(Reporter):
-    """Always in the driver's process, however many workers there are. `extra` hears all that it does."""
+    """Always in the driver's process, however many workers there are. `extra` gets every report too."""
 
-    def __init__(self, run: Run, spec: JobSpec, stop: StopRequest, extra: Reporter, logged: int) -> None:
+    def __init__(self, run: Run, spec: JobSpec, code: str, stop: StopRequest, extra: Reporter, logged: int) -> None:
         self._run, self._spec, self._stop, self._extra = run, spec, stop, extra
-        self._logged = logged
+        self._code, self._logged = code, logged
         self._display = Display(spec.steps)
         self._dice: float | None = None
         self._stopping = False
@@ -75,9 +76,10 @@ class Recorder(Reporter):
         if not self.has_started:
             self._introduce(facts)
         self.has_started = True
-        key = run_key(self._spec.model_dump(mode="json"), facts["fingerprint"])
+        key = run_key(self._spec.model_dump(mode="json"), facts["fingerprint"], self._code)
         run.log_tags(
             key=key,
+            training_code=self._code,
             fingerprint=facts["fingerprint"],
             cohort=facts["cohort"],
             labelled=facts["labelled_patients"],

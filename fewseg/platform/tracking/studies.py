@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import yaml
 
@@ -14,14 +14,44 @@ DOCUMENT = "study.json"
 FORMAT = 1
 
 
-def get_study(run_id: str) -> dict[str, Any]:
-    """A finished or running search: `run_id`, `status`, `wanted` (trials), `space`, `trials`, `importances`, `best`.
+class TrialRecord(TypedDict):
+    """One trial of a search."""
 
-    A trial has `number`, `params`, `state` (RUNNING, COMPLETE, PRUNED, FAIL or INTERRUPTED), `dice` (on validation:
-    its saved model's if COMPLETE, else its latest), `step`, `run_id`, `error`, and `rungs`, its scores where it was
-    judged. `best` is None until a trial is complete, then its `number`, `params`, `dice`, `run_id`, and the `settings`
-    for `train`.
-    """
+    number: int
+    params: dict[str, Any]
+    state: Literal["RUNNING", "COMPLETE", "PRUNED", "FAIL", "INTERRUPTED"]
+    dice: float | None
+    """On validation: its saved model's if it is complete, else its latest."""
+    step: int | None
+    run_id: str | None
+    error: str | None
+    rungs: dict[str, float]
+    """Its scores where ASHA judged it, by the percentage of its steps."""
+
+
+class Best(TypedDict):
+    """The complete trial with the highest validation Dice."""
+
+    number: int
+    params: dict[str, Any]
+    dice: float
+    run_id: str
+    settings: dict[str, Any]
+    """What `train` needs to repeat it."""
+
+
+class StudyDocument(TypedDict):
+    """A search's space and trials."""
+
+    wanted: int
+    """The number of trials that was asked for."""
+    space: dict[str, Any]
+    trials: list[TrialRecord]
+    importances: dict[str, float]
+
+
+def get_study(run_id: str) -> dict[str, Any]:
+    """A finished or running search: a `StudyDocument` with `run_id`, `status` and `best`, which may still be None."""
     record = results.get_run(run_id)
     if record["kind"] != "tune":
         raise FewsegError(f"Run {run_id} is not a search; `fewseg tune` makes those.")

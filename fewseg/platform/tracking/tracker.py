@@ -1,28 +1,24 @@
 """Writing runs to MLflow.
 
-    with tracking.start("tune", "my search", params={"trials": 12}) as run:
+    with tracker.start("tune", "my search", params={"trials": 12}) as run:
         run.log_metrics(0, {"dice": 0.8})
 
 Leaving the block closes the run as FINISHED, KILLED (stopped) or FAILED. No call on a `Run` waits for the store.
 """
 
-import hashlib
 import json
 import math
 import os
 import re
 import shutil
-import subprocess
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock, Timeout
 
-import fewseg
 from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
@@ -32,6 +28,7 @@ from fewseg.platform.faults import Unreachable, is_passing
 from fewseg.platform.signals import Interrupted
 from fewseg.platform.tracking import store
 from fewseg.platform.tracking.journal import Journal
+from fewseg.platform.tracking.provenance import code_version
 from fewseg.settings import flattened
 
 if TYPE_CHECKING:
@@ -135,7 +132,7 @@ def start(
     parent: str | None = None,
 ) -> Run:
     """A new run. `kind` is the command that makes it; `tags` get the prefix `fewseg.`."""
-    labels = _tags({"kind": kind, "format": results.FORMAT, **_owner(), **(tags or {})})
+    labels = _tags({"format": results.FORMAT, **_owner(), **(tags or {})})
     if parent:
         labels["mlflow.parentRunId"] = parent
     # A store that is down when a user starts is a mistake to report; halfway through a search, it is worth a wait.
@@ -153,6 +150,8 @@ def start(
             time.sleep(5)
     run = Run(client, run_id)
     run.log_params(params or {})
+    run.log_tags(kind=kind)  # only now is it listed, so no list has a run without its settings
+    run.journal.flush()
     return run
 
 
@@ -180,30 +179,6 @@ def close_lost() -> None:
             if results.is_lost(run_id, run.data.tags) and client.get_run(run_id).info.status == "RUNNING":
                 client.set_tag(run_id, "fewseg.error", results.LOST)
                 client.set_terminated(run_id, "FAILED")
-
-
-def run_key(spec: Mapping[str, Any], fingerprint: str) -> str:
-    """Equal for runs of the same settings (`spec.model_dump(mode="json")`) on the same data, wherever it lies."""
-    settings = {key: value for key, value in spec.items() if key not in ("source", "checkpoint_minutes")}
-    return key_of(fewseg.__version__, fingerprint, settings)
-
-
-def key_of(*parts: object) -> str:
-    """Stored runs and searches are found by this, so it must never change."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-@cache
-def code_version() -> dict[str, str]:
-    """The release, a hash of the source as it is now, and the commit if the source is a checkout."""
-    package = Path(fewseg.__file__).parent
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py"))))
-    version = {"version": fewseg.__version__, "code": digest.hexdigest()[:16]}
-    if (package.parent / ".git").exists():
-        with suppress(OSError, subprocess.CalledProcessError):
-            head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=package, capture_output=True, check=True)
-            version["commit"] = head.stdout.decode().strip()
-    return version
 
 
 def _owner() -> dict[str, Any]:

@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
@@ -17,7 +16,7 @@ from fewseg import FewsegError
 from fewseg.platform import results
 from fewseg.platform.commands import training
 from fewseg.platform.signals import Interrupted
-from fewseg.platform.tracking import store, tracker
+from fewseg.platform.tracking import provenance, store
 from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.spec import resolve_spec
 
@@ -55,7 +54,8 @@ def test_a_run_holds_its_settings_data_curves_scores_and_pictures(trained, phant
     assert record["tags"]["version"] == fewseg.__version__
     assert record["metrics"]["final/validation/dice"] == trained["validation"]["mean"]["dice"]
     assert {"validation/dice/1", "images_per_second", "final/validation/dice/1"} <= record["metrics"].keys()
-    key = tracker.run_key(resolve_spec(phantoms, **tiny).model_dump(mode="json"), record["fingerprint"])
+    spec = resolve_spec(phantoms, **tiny)
+    key = provenance.run_key(spec.model_dump(mode="json"), record["fingerprint"], provenance.training_code(spec))
     assert record in results.list_runs(key=key)
     artifacts = {entry.path for entry in store.client().list_artifacts(trained["run_id"])}
     assert artifacts == {"model", "spec.json", "facts.json", "result.json", "validation.png"}
@@ -80,6 +80,7 @@ def test_a_run_stopped_then_crashed_then_resumed_equals_an_unbroken_one(trained,
     resumed = fewseg.resume(stops.run_id)
     record = results.get_run(stops.run_id)
     assert (resumed["run_id"], record["status"], record["error"]) == (stops.run_id, "FINISHED", None)
+    assert record["key"] == results.get_run(trained["run_id"])["key"]
     assert steps_logged(stops.run_id) == steps_logged(trained["run_id"])
     torch.testing.assert_close(weights(resumed), weights(trained), rtol=0, atol=0)
 
@@ -100,7 +101,9 @@ def test_a_mistake_leaves_no_run(tmp_path, phantoms, tiny):
     assert results.list_runs() == before
 
 
-def test_two_workers_stay_on_loopback_save_on_ctrl_c_and_leave_no_process(phantoms, tiny, tools, tmp_path, cli):
+def test_two_workers_stay_on_loopback_save_on_ctrl_c_and_leave_no_process(
+    phantoms, tiny, tools, tmp_path, cli, assert_on_loopback
+):
     data = shutil.copytree(phantoms, tmp_path / "pair")
     options = ["--method=pict", "--preset=quick", "--steps=200", "--workers=2"]
     options += [f"--set={key}={value}" for key, value in tiny["settings"].items()]
@@ -112,15 +115,12 @@ def test_two_workers_stay_on_loopback_save_on_ctrl_c_and_leave_no_process(phanto
         tools.until(lambda: driver.poll() is not None or "steps on 2 x" in (tmp_path / "log").read_text(), "the start")
         assert driver.poll() is None, (tmp_path / "log").read_text()
         family = driver.children(recursive=True)
-        pids = {driver.pid, *(process.pid for process in family)}
-        listening = [c.laddr.ip for c in psutil.net_connections("tcp") if c.pid in pids and c.status == "LISTEN"]
+        assert_on_loopback([driver, *family])
         os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
         assert driver.wait(300) == 130, (tmp_path / "log").read_text()
         tools.until(lambda: not any(map(tools.is_alive, family)), "Ray's processes to end", 20)
     finally:
         tools.kill_all([driver, *family])
-    assert listening
-    assert all(ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening), listening
     (record,) = (run for run in results.list_runs() if run["data"] == "pair")
     assert (record["status"], record["tags"]["runtime.workers"]) == ("KILLED", "2")
     assert f"fewseg resume {record['id']}" in (tmp_path / "log").read_text()

@@ -27,6 +27,14 @@ def test_cpu_workers_get_the_largest_share_that_fits_the_nodes(nodes, workers, s
     assert cluster.worker_resources(workers) == {"CPU": share}
 
 
+def test_workers_outnumber_the_cores_only_on_the_users_own_machine(nodes, monkeypatch):
+    nodes += [2]
+    with pytest.raises(FewsegError, match="needs 3 CPUs"):
+        cluster.worker_resources(3)
+    monkeypatch.setenv(cluster.EMBEDDED, "1")
+    assert cluster.worker_resources(3) == {"CPU": 0.6666}
+
+
 def test_gpus_count_that_the_autoscaler_could_still_start(nodes, tmp_path, monkeypatch):
     nodes += [0]
     with pytest.raises(FewsegError, match="at most 0"):

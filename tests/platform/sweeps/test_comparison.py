@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from fewseg.platform.on_ray import jobs
 from fewseg.platform.signals import Interrupted
 from fewseg.platform.sweeps import comparison
 from fewseg.platform.sweeps.variants import expand, listed
+from fewseg.platform.tracking import provenance
 
 
 def specs(shared=None, methods="pict", networks=None, labelled=None, seeds=1):
@@ -79,20 +82,22 @@ def test_the_documented_commands_give_the_papers_tables(monkeypatch):
         sizes.append(len({spec.model_dump_json() for _, spec in wanted if spec.seed == 0 and spec.preset == "paper"}))
         return {"job_id": "none"}
 
-    monkeypatch.setattr(comparison, "_carry_out", count)
+    monkeypatch.setattr(comparison, "_compare", count)
     page = (Path(__file__).parents[3] / "docs" / "compare.md").read_text().replace("\\\n", " ")
     for line in re.findall(r"^fewseg (compare ACDC .*)$", page, re.MULTILINE):
         assert CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).exit_code == 0
     assert sizes == [1 + 7, 3 * 4, 1 + 2 * 8]
 
 
-def test_a_comparison_survives_a_stop_and_a_failure_and_repeats_nothing(phantoms, brief, tmp_path, monkeypatch):
+def test_a_comparison_survives_a_stop_and_a_failure_and_repeats_nothing(
+    phantoms, brief, tmp_path, monkeypatch, without_ray
+):
     run_job, trained = training.run_job, []
 
     def unlucky(spec, folder, reporter, **options):
         trained.append((spec.method.name, folder.name, options["checkpoint"] is not None))
         if len(trained) == 2:
-            monkeypatch.setattr(reporter, "should_stop", lambda: True)
+            os.kill(os.getpid(), signal.SIGINT)
         if len(trained) == 4:
             raise RuntimeError("a fault")
         return run_job(spec, folder, reporter, **options)
@@ -125,3 +130,7 @@ def test_a_comparison_survives_a_stop_and_a_failure_and_repeats_nothing(phantoms
     monkeypatch.setattr(jobs, "submit", lambda _, arguments, **__: fewseg.compare(**json.loads(json.dumps(arguments))))
     submitted = fewseg.compare(phantoms, methods="pict[method.pseudo_loss=dice]", address="http://cluster", **brief)
     assert (submitted["rows"], len(trained)) == (result["rows"], 4)
+
+    monkeypatch.setattr(provenance, "_TRAINING", ("trainers",))  # as if the code had changed
+    again = fewseg.compare(phantoms, methods="supervised", **brief)
+    assert (again["trained"], again["reused"]) == (1, 0)

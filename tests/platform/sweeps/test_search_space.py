@@ -1,5 +1,6 @@
 import math
 from statistics import median
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -7,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewseg import FewsegError
-from fewseg.platform.sweeps.search_space import build_space, default_space, importances, propose
+from fewseg.platform.sweeps.search_space import build_space, default_space, importances
+from fewseg.platform.sweeps.searcher import StudySearch
 from fewseg.trainers.spec import resolve_spec
 
 WARMUP = {"warmup.shape", "warmup.length", "warmup.peak"}
@@ -21,10 +23,20 @@ def space_of(text):
     return build_space(yaml.safe_load(text), resolve)
 
 
-def search(space, count, score=lambda params: 0.5, seed=0):
-    trials = []
-    while len(trials) < count and (params := propose(space, trials, seed)):
-        trials.append({"params": params, "state": "COMPLETE", "dice": score(params)})
+def search(space, count, score=lambda params: 0.5, seed=0, earlier=()):
+    """The trials that Optuna adds to `earlier`, until there are `count` or it repeats one."""
+    trials = list(earlier)
+
+    def next_record(draw):
+        params = draw(len(trials))
+        if all(params != trial["params"] for trial in trials):
+            trials.append({"number": len(trials), "params": params, "state": "COMPLETE", "dice": score(params)})
+            return trials[-1]
+        return None
+
+    searcher = StudySearch(SimpleNamespace(space=space, trials=trials, seed=seed, next_record=next_record, begin=bool))
+    while len(trials) < count and searcher.suggest("id") != searcher.FINISHED:
+        searcher.on_trial_complete("id")
     return trials
 
 
@@ -104,6 +116,8 @@ def test_the_search_homes_in_and_finds_what_matters():
 def test_defaults_outside_the_space_and_unfinished_trials_do_no_harm():
     space = space_of("batch: {low: 2, high: 8}")
     states = {None: "COMPLETE", 2: "RUNNING", 3: "FAIL", 4: "INTERRUPTED"}
-    trials = [{"params": {"batch": batch}, "state": state, "dice": None} for batch, state in states.items()]
-    assert propose(space, trials, 0)["batch"] > 4
+    trials = [
+        {"number": 0, "params": {"batch": batch}, "state": state, "dice": None} for batch, state in states.items()
+    ]
+    assert search(space, 5, earlier=trials)[4]["params"]["batch"] > 4
     assert importances(space, trials) == {}

@@ -1,27 +1,22 @@
 import json
-import subprocess
-import sys
 from itertools import count
 
-import psutil
 import pytest
-from typer.testing import CliRunner
 
 import fewseg
 from fewseg import FewsegError
-from fewseg.cli import app
 from fewseg.platform import results
 from fewseg.platform.commands import training
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.signals import Interrupted
-from fewseg.platform.tracking import studies
+from fewseg.platform.tracking import provenance, studies
 from fewseg.trainers.spec import resolve_spec
 
 SEEDS = count(1000)
 
 
 @pytest.fixture
-def simulate(phantoms, monkeypatch):
+def simulate(phantoms, monkeypatch, without_ray):
     """Search with trainings that only report `curve(spec, step)`. Each test has a study of its own."""
     seed, specs = next(SEEDS), []
 
@@ -128,44 +123,14 @@ def test_a_mistake_is_refused_before_any_run(phantoms, mistake, message):
     assert len(results.list_runs()) == before
 
 
-def test_a_killed_search_goes_on_without_repeating_a_finished_trial(phantoms, tiny, tools, tmp_path):
-    seed = next(SEEDS)
-    command = ["tune", str(phantoms), "--method=pict", "--preset=quick", "--steps=4", "--labelled=2", f"--seed={seed}"]
-    command += [f"--set={key}={value}" for key, value in tiny["settings"].items()]
-    # It holds still in its second trial, so that the kill falls there however fast the machine.
-    script = """
-import time
-from fewseg.cli import main
-from fewseg.platform.sweeps.sweep import Messenger
-seen = set()
-def stepped(self, step):
-    seen.add(self)
-    if len(seen) == 2:
-        print("midway", flush=True)
-        time.sleep(600)
-Messenger.stepped = stepped
-main()
-"""
-    process = psutil.Popen([sys.executable, "-c", script, *command, "--trials=2"], stdout=subprocess.PIPE, text=True)
-    try:
-        assert process.stdout.readline() == "midway\n"
-        (search,) = tools.until(  # its settings reach the store a moment later
-            lambda: [run for run in results.list_runs(kind="tune") if run["seed"] == seed], "the search's settings"
-        )
-        assert [trial["state"] for trial in studies.get_study(search["id"])["trials"]] == ["COMPLETE", "RUNNING"]
-    finally:
-        process.kill()
-        process.communicate()
-    killed = studies.get_study(search["id"])
-    assert (killed["status"], killed["trials"][1]["state"]) == ("FAILED", "INTERRUPTED")
+def test_a_search_that_other_code_began_is_not_gone_on_with(simulate, monkeypatch):
+    first = simulate(lambda spec, step: 0.5, trials=1)
+    monkeypatch.setattr(provenance, "_TRAINING", ("trainers",))
+    assert simulate(lambda spec, step: 0.5, trials=1)["run_id"] != first["run_id"]
 
-    shown = CliRunner().invoke(app, [*command, "--trials=2"], catch_exceptions=False)
-    assert "--config" in shown.stdout
-    study = studies.get_study(search["id"])
-    assert (study["status"], study["trials"][0]) == ("FINISHED", killed["trials"][0])
-    assert study["trials"][1]["params"] == killed["trials"][1]["params"]
-    assert study["trials"][1]["state"] in ("COMPLETE", "PRUNED")
-    children = results.list_runs(parent=search["id"])
-    assert not any(run["status"] == "RUNNING" or "final/test/dice" in run["metrics"] for run in children)
-    assert [run["tags"]["trial"] for run in children].count("0") == 1
-    assert study["best"]["dice"] == results.scores(study["best"]["run_id"])["validation"]["mean"]["dice"]
+
+def test_values_that_do_not_go_together_fail_only_their_trial(simulate):
+    space = {"method.name": ["pict", "urpc"], "network.name": ["unet", "enet"]}
+    trials = simulate(lambda spec, step: 0.5, trials=9, space=space)["trials"]
+    failed = [trial["params"] for trial in trials if trial["state"] == "FAIL"]
+    assert (len(trials), failed) == (4, [{"method.name": "urpc", "network.name": "enet"}])

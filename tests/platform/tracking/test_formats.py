@@ -13,7 +13,8 @@ import pytest
 import fewseg
 from fewseg import FewsegError
 from fewseg.platform import results
-from fewseg.platform.tracking import leaderboard, store, studies, tracker
+from fewseg.platform.sweeps import tuning
+from fewseg.platform.tracking import leaderboard, store, studies
 from tests.trainers.test_formats import write_squares
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -43,14 +44,14 @@ def test_a_stored_run_is_listed_with_its_scores_and_curves():
     assert studies.get_study(SEARCH)["best"]["run_id"] == TRIAL
 
 
-def test_the_same_search_finds_the_stored_one_by_its_key(tmp_path, monkeypatch):
-    monkeypatch.setattr(fewseg, "__version__", "0.1.0")  # a part of the key
+def test_a_stored_search_goes_on_if_the_code_is_the_same(tmp_path, monkeypatch, without_ray):
+    monkeypatch.setattr(tuning, "study_key", lambda *_: results.get_run(SEARCH)["tags"]["study"])
     settings = {"network.width": 4, "scoring.validations": 2, "data.validation": 1, "device": "cpu"}
     job = {"method": "pict", "preset": "quick", "steps": 50, "settings": settings | {"precision": "fp32"}}
-    study = fewseg.tune(write_squares(tmp_path / "squares"), trials=1, space={"method.alpha": [0.2, 1]}, **job)
-    assert (study["run_id"], study["best"]["run_id"]) == (SEARCH, TRIAL)
-    record = results.get_run(TRIAL)
-    assert tracker.run_key(results.document(TRIAL, "spec.json"), record["fingerprint"]) == record["key"]
+    (first,) = studies.get_study(SEARCH)["trials"]
+    study = fewseg.tune(write_squares(tmp_path / "squares"), trials=2, space={"method.alpha": [0.2, 1]}, **job)
+    assert (study["run_id"], study["trials"][0], first["run_id"]) == (SEARCH, first, TRIAL)
+    assert {trial["params"]["method.alpha"] for trial in study["trials"]} == {0.2, 1}
 
 
 def test_a_run_of_a_later_format_is_refused_and_hides_no_other(capsys):

@@ -55,6 +55,15 @@ def runs():
     return Runs()
 
 
+def test_runs_of_other_code_are_no_seeds_of_one_row(runs):
+    for seed, (code, dice) in enumerate((("old", 0.5), ("new", 0.7))):
+        runs.add("supervised", dice, seed=seed, tags={"training_code": code})
+        runs.add("pict", dice + 0.1, seed=seed, tags={"training_code": code})
+    rows = {row["variant"]: row for row in runs.rows()}
+    assert [rows[f"pict[code={code}]"]["seeds"] for code in ("old", "new")] == [[0], [1]]
+    assert [rows[f"pict[code={code}]"]["gain"] for code in ("old", "new")] == pytest.approx([0.1, 0.1])
+
+
 def test_a_row_gives_mean_spread_classes_and_gain(runs):
     for seed, shift in enumerate((-0.02, 0, 0.02)):
         runs.add("pict", np.array([0.7, 0.9]) + shift, seed=seed)

@@ -114,10 +114,18 @@ def test_a_deleted_run_is_neither_listed_nor_read():
         results.get_run(run.id)
 
 
-def test_the_key_follows_settings_and_data_but_not_their_place():
-    key = tracker.run_key({"source": "a", "seed": 0}, "f")
-    assert key == tracker.run_key({"seed": 0, "source": "b"}, "f")
-    assert key not in (tracker.run_key({"source": "a", "seed": 1}, "f"), tracker.run_key({"seed": 0}, "g"))
+def test_a_run_has_its_settings_from_the_moment_it_is_listed(monkeypatch):
+    monkeypatch.setattr(journal, "ROUND_SECONDS", 600)
+    MlflowClient, seen = type(store.client()), []
+    log_batch = MlflowClient.log_batch
+
+    def watched(*args, **kwargs):
+        seen.extend(results.list_runs(data="watched"))
+        log_batch(*args, **kwargs)
+
+    monkeypatch.setattr(MlflowClient, "log_batch", watched)
+    with tracker.start("train", "new", params={"seed": 3}, tags={"data": "watched"}):
+        assert [run["seed"] for run in seen + results.list_runs(data="watched")] == [3]
 
 
 @pytest.mark.parametrize(("run_id", "message"), [("../x", "not a run id"), ("0" * 32, "no run")])

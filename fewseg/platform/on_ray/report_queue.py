@@ -14,7 +14,7 @@ from fewseg.files import atomic
 Event = tuple[Any, ...]  # the name of a call, then its arguments
 
 
-class Mailbox:
+class ReportQueue:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._events: list[Event] = []
@@ -36,7 +36,7 @@ class Mailbox:
         shutil.rmtree(self._folder / name, ignore_errors=True)  # a folder cannot be replaced in one move
         try:
             unpack(files, self._folder, name)
-        except OSError as error:  # the worker does not wait to hear it
+        except OSError as error:  # the worker does not wait for the outcome
             event = "refused", error
         self.post(*event)
 
