@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -66,7 +67,7 @@ def compare(
         raise typer.Exit(1)
 
 
-def comparison_view(result: dict[str, Any]) -> list[RenderableType]:
+def comparison_view(result: Mapping[str, Any]) -> list[RenderableType]:
     if "rows" not in result:
         return [options.detached_view(result)]
     from fewseg.platform.tracking import leaderboard, reports

@@ -19,7 +19,7 @@ def demo(
 
     with interruptible():
         result = fewseg.demo(steps)
-    tests = {method: run["test"] for method, run in result["runs"].items()}
+    tests = {method: run["test"] for method, run in result["runs"].items() if run["test"]}
     first = next(iter(tests.values()))
     scores = table(
         ["Method", *(row["name"] for row in first["classes"].values()), "Mean"],

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 from rich.console import RenderableType
@@ -44,7 +45,7 @@ def train(
     emit(result, as_json, *closing_view(result))
 
 
-def closing_view(result: dict[str, Any]) -> list[RenderableType]:
+def closing_view(result: Mapping[str, Any]) -> list[RenderableType]:
     if "model" not in result:
         return [options.detached_view(result)]
     import shlex

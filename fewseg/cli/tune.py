@@ -1,4 +1,5 @@
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -61,7 +62,7 @@ def tune(
     emit(result, as_json, *search_view(result, data))
 
 
-def search_view(result: dict[str, Any], data: str) -> list[RenderableType]:
+def search_view(result: Mapping[str, Any], data: str) -> list[RenderableType]:
     if "best" not in result:
         return [options.detached_view(result)]
     best, defaults, keys = result["best"], result["trials"][0], list(result["space"])

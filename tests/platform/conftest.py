@@ -82,7 +82,7 @@ def without_ray(monkeypatch):
     from fewseg.platform.sweeps import comparison, placement, runner, trainable, tuning
 
     def run(config, context, scheduler, stopper):
-        actor, trial = object.__new__(trainable.Training), SimpleNamespace(config=config)
+        actor, trial = object.__new__(trainable.TrialActor), SimpleNamespace(config=config)
         actor.setup(config, replace(context, variables={}))
         with suppress(RuntimeError):  # how a trial that has failed ends
             while not stopper.stop_all() and scheduler.on_trial_result(None, trial, actor.step()) == "CONTINUE":

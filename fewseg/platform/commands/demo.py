@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from fewseg import spectral
 from fewseg.console import say
@@ -10,8 +10,8 @@ from fewseg.files import home
 from fewseg.imaging.data.dataset import DataSettings, open_dataset
 from fewseg.imaging.phantom import write_phantom
 from fewseg.platform import spectral_runs
-from fewseg.platform.commands.training import train
-from fewseg.platform.sweeps.tuning import tune
+from fewseg.platform.commands.training import Training, train
+from fewseg.platform.sweeps.tuning import Search, tune
 from fewseg.spectral.segmentation import Segmentation
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.scoring import draw_cases
@@ -20,8 +20,35 @@ CASES, LABELLED = 40, 2
 METHODS = ("supervised", "pict")
 
 
-def demo(steps: int = 500) -> dict[str, Any]:
-    """Train with and without the unlabelled phantoms, search briefly, and cluster a spectral phantom."""
+class Demo(TypedDict):
+    """All that the demo made."""
+
+    data: str
+    """The folder of synthetic scans."""
+    labelled: int
+    """The patients whose labels were used."""
+    runs: dict[str, Training]
+    """By method."""
+    overlay: str
+    """A picture of both models on some test cases."""
+    search: Search
+    spectral: Segmentation
+
+
+def demo(steps: int = 500) -> Demo:
+    """Try everything on synthetic data, in a few minutes.
+
+    It trains with and without the unlabelled scans, runs a small search on Ray Tune, and clusters a spectral phantom.
+
+    Args:
+        steps: The length of each training; a trial of the search has half as many.
+
+    Returns:
+        The results of each part, which `fewseg.ui()` shows too.
+
+    Example:
+        >>> fewseg.demo()["runs"]["pict"]["test"]["mean"]["dice"]  # doctest: +SKIP
+    """
     data = home() / "demo" / "synthetic-pelvis"
     folder = data.with_name(datetime.now().strftime("%Y-%m-%d-%H%M%S"))
     if not data.exists():

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict, cast, overload
 
 from fewseg.console import say
 from fewseg.errors import FewsegError
+from fewseg.imaging.metrics.scores import Scores
 from fewseg.platform import results, s3
 from fewseg.platform.environment import cluster_address, in_job, in_worker
 from fewseg.platform.faults import is_passing
@@ -23,6 +24,69 @@ from fewseg.trainers.spec import JobSpec, resolve_spec
 Resources = Mapping[str, float]
 
 
+class PlainScores(TypedDict):
+    """The scores of the network alone, without `scoring.enhanced`. None unless `scoring.plain` asks for them."""
+
+    validation: Scores | None
+    test: Scores | None
+
+
+class Training(TypedDict):
+    """A finished training."""
+
+    run_id: str
+    model: str
+    """The model's folder; a runs:/ URI if a cluster's store is out of reach from here."""
+    steps: int
+    seconds: float
+    """From reading the data to the last score."""
+    validation: Scores
+    test: Scores | None
+    """None without test cases, or with `scoring.test=false`."""
+    plain: PlainScores
+    kept_step: int
+    """The step whose weights the model has."""
+    warmup_start: int | None
+    """The step at which the unlabelled terms began, if they did."""
+    basis: str
+    """Which cases the validation scores rest on, in a sentence."""
+    warnings: list[str]
+    job_id: NotRequired[str]
+    """If it ran as a job on a cluster."""
+
+
+@overload
+def train(
+    data: str | Path,
+    *,
+    method: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    labelled: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    detach: Literal[False] = False,
+) -> Training: ...
+@overload
+def train(
+    data: str | Path,
+    *,
+    method: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    labelled: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    detach: bool,
+) -> Training | jobs.DetachedRun: ...
 def train(
     data: str | Path,
     *,
@@ -37,11 +101,31 @@ def train(
     settings: Mapping[str, Any] | None = None,
     address: str | None = None,
     detach: bool = False,
-) -> dict[str, Any]:
-    """Train a model on `data`, a folder or an s3:// prefix, as a new MLflow run.
+) -> Training | jobs.DetachedRun:
+    """Train a model from labelled and unlabelled scans, as a new MLflow run.
 
-    Returns `run_id`, `model` (a folder), `steps`, `seconds`, and the `validation` and `test` scores. With `address`,
-    the job runs on that Ray cluster; `detach` then returns `job_id` and `run_id` as soon as it is accepted.
+    Args:
+        data: The data set: a folder or an s3:// prefix.
+        method: How to learn from unlabelled scans, such as "pict" or "supervised". By default the preset's.
+        network: The architecture, such as "unet".
+        preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
+        labelled: Use the labels of this many patients, and hide the rest.
+        steps: Optimiser steps. By default the preset's.
+        seed: Decides the initial weights, the patches and their augmentation, but not the split.
+        workers: Processes that train together through Ray Train, one a GPU.
+        config: A YAML or JSON file of settings.
+        settings: Single settings, such as `{"network.width": 8}`. They win over the file and the other arguments.
+        address: A Ray cluster to run on, as http://HOST:8265. By default `RAY_ADDRESS`.
+        detach: With a cluster, return as soon as it has accepted the job.
+
+    Returns:
+        The run, its model and its scores or, with `detach`, the job.
+
+    Example:
+        >>> run = fewseg.train("scans", method="pict", preset="quick", steps=4, settings={"network.width": 8})
+        >>> run["steps"], 0 <= run["validation"]["mean"]["dice"] <= 1
+        (4, True)
+        >>> model = fewseg.load_model(run["model"])
     """
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers, "settings": settings}
@@ -62,7 +146,7 @@ def run_training(
     tags: Mapping[str, Any] | None = None,
     resources: Resources | None = None,
     code: str | None = None,
-) -> dict[str, Any]:
+) -> Training:
     """Train `spec` as a new run, a child of the run `parent` if given. Raises `Interrupted` if stopped.
 
     `reporter` is called in this thread however many workers there are, gets each step's metrics once, finds
@@ -91,8 +175,35 @@ def run_training(
     return _unless_stopped(result, stop.made and bool(parent))
 
 
-def resume(run: str, *, workers: int | None = None, address: str | None = None, detach: bool = False) -> dict[str, Any]:
-    """Go on with a stopped or failed training from its last checkpoint, in the same MLflow run. Returns as `train`."""
+@overload
+def resume(
+    run: str, *, workers: int | None = None, address: str | None = None, detach: Literal[False] = False
+) -> Training: ...
+@overload
+def resume(
+    run: str, *, workers: int | None = None, address: str | None = None, detach: bool
+) -> Training | jobs.DetachedRun: ...
+def resume(
+    run: str, *, workers: int | None = None, address: str | None = None, detach: bool = False
+) -> Training | jobs.DetachedRun:
+    """Go on with a stopped or failed training from its last checkpoint, in the same MLflow run.
+
+    Of a run that has finished, it returns the result.
+
+    Args:
+        run: A run's id, its folder, or a runs:/ URI.
+        workers: Go on with this many workers. By default, as many as before.
+        address: A Ray cluster to run on, as http://HOST:8265. By default `RAY_ADDRESS`.
+        detach: With a cluster, return as soon as it has accepted the job.
+
+    Returns:
+        What `train` returns.
+
+    Example:
+        >>> run = fewseg.train("scans", preset="quick", steps=2, settings={"network.width": 8})
+        >>> fewseg.resume(run["run_id"])["steps"]
+        2
+    """
     run_id = models.run_id_of(run)
     if address := jobs.destination(address, detach):
         return _at_home(jobs.submit("resume", {"run": run_id, "workers": workers}, address=address, detach=detach))
@@ -106,7 +217,7 @@ def continue_training(
     reporter: Reporter | None = None,
     resources: Resources | None = None,
     code: str | None = None,
-) -> dict[str, Any]:
+) -> Training:
     """As `run_training`, for a run that has begun. Of a finished one, it returns the result."""
     record = results.get_run(run_id)
     if record["kind"] != "train":
@@ -136,11 +247,11 @@ def continue_training(
     return _unless_stopped(result, stop.made and bool(record["parent"]))
 
 
-def _finished(run_id: str, outcome: Mapping[str, Any]) -> dict[str, Any]:
-    return {"run_id": run_id, "model": str(results.model_folder(run_id)), **outcome}
+def _finished(run_id: str, outcome: Mapping[str, Any]) -> Training:
+    return cast(Training, {"run_id": run_id, "model": str(results.model_folder(run_id)), **outcome})
 
 
-def _unless_stopped(result: dict[str, Any], stop: bool) -> dict[str, Any]:
+def _unless_stopped(result: Training, stop: bool) -> Training:
     """A request to stop that came too late for a child run still holds for its siblings."""
     if stop:
         raise Interrupted(f"Stopped after run {result['run_id']} had finished.")
@@ -170,7 +281,7 @@ def _with_local_weights(spec: JobSpec) -> JobSpec:
     return spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": str(folder)})})
 
 
-def _execute(run: tracker.Run, spec: JobSpec, recorder: Recorder, resources: Resources | None) -> dict[str, Any]:
+def _execute(run: tracker.Run, spec: JobSpec, recorder: Recorder, resources: Resources | None) -> Training:
     checkpoint = run.folder / CHECKPOINT
     go_on = f"fewseg resume {run.id}{' --address URL' * in_job()}"
     try:
@@ -190,7 +301,7 @@ def _execute(run: tracker.Run, spec: JobSpec, recorder: Recorder, resources: Res
         if is_passing(error) and recorder.has_started:
             error.add_note(f"Then go on with: {go_on}")
         raise
-    return {"run_id": run.id, "model": model, **outcome}
+    return cast(Training, {"run_id": run.id, "model": model, **outcome})
 
 
 def _publish(run: tracker.Run, outcome: Mapping[str, Any]) -> None:
@@ -209,11 +320,12 @@ def _last_logged_step(run: tracker.Run) -> int:
     return max([0, *pending, *stored])
 
 
-def _at_home(result: dict[str, Any]) -> dict[str, Any]:
+def _at_home(result: dict[str, Any]) -> Training | jobs.DetachedRun:
     """A job's result with its model on this machine or, where its store is out of reach from here, as a URI."""
     if "model" not in result:
-        return result
+        return cast(jobs.DetachedRun, result)
     try:
-        return result | {"model": str(results.model_folder(result["run_id"]))}
+        model = str(results.model_folder(result["run_id"]))
     except FewsegError:
-        return result | {"model": f"runs:/{result['run_id']}/model"}
+        model = f"runs:/{result['run_id']}/model"
+    return cast(Training, result | {"model": model})

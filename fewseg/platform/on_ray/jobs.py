@@ -1,4 +1,4 @@
-"""Commands as jobs on a Ray cluster: submit, list, logs and stop. `on_ray.job_entry` is the other end."""
+"""Commands as jobs on a Ray cluster: submit, list, logs and stop. `job_entry` is the other end."""
 
 import builtins
 import json
@@ -10,13 +10,15 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import fewseg
 from fewseg.console import say
 from fewseg.errors import FewsegError, unknown
 from fewseg.platform.environment import in_worker, jobs_address, redacted, stay_on_the_machine, variables
 from fewseg.platform.tracking import store
+
+__all__ = ["list", "logs", "stop"]
 
 REQUEST = "FEWSEG_JOB"
 # Starts the lines of a job's log that are meant for the submitter rather than for people.
@@ -25,6 +27,35 @@ MARK = "fewseg-job: "
 WITHDRAWN = "Entrypoint not found."
 POLL_SECONDS = 0.5
 SECONDS_TO_SAVE = 120
+
+
+class DetachedRun(TypedDict):
+    """A job that the cluster has accepted, and its MLflow run."""
+
+    job_id: str
+    run_id: str
+
+
+class Job(TypedDict):
+    """A job on a Ray cluster."""
+
+    job_id: str
+    status: str
+    """PENDING, RUNNING, STOPPED, SUCCEEDED or FAILED."""
+    command: str
+    data: str | None
+    started: float | None
+    """In seconds since 1970."""
+    ended: float | None
+
+
+class JobList(TypedDict):
+    jobs: builtins.list[Job]
+    """Newest first."""
+
+
+class JobLog(Job):
+    log: str
 
 
 def submit(
@@ -108,15 +139,40 @@ def note(kind: str, value: Any) -> None:
         sys.stdout.flush()
 
 
-def list(address: str | None = None) -> dict[str, Any]:
-    """The cluster's submitted jobs, newest first."""
+def list(address: str | None = None) -> JobList:
+    """List the jobs that were submitted to a cluster.
+
+    Args:
+        address: The cluster, as http://HOST:8265. By default `RAY_ADDRESS`.
+
+    Returns:
+        The jobs, newest first.
+
+    Example:
+        >>> [job["status"] for job in fewseg.jobs.list("http://127.0.0.1:8265")["jobs"]]  # doctest: +SKIP
+        ['RUNNING', 'SUCCEEDED']
+    """
     with _connection(address) as client:
         found = [_summary(info) for info in client.list_jobs() if info.submission_id and info.entrypoint != WITHDRAWN]
     return {"jobs": sorted(found, key=lambda job: -(job["started"] or time.time()))}
 
 
-def logs(job_id: str, address: str | None = None, *, follow: bool = False) -> dict[str, Any]:
-    """A job's log so far; with `follow`, it is also shown as it grows, until the job ends."""
+def logs(job_id: str, address: str | None = None, *, follow: bool = False) -> JobLog:
+    """Read a job's log.
+
+    Args:
+        job_id: From `list`, or from a command that was given `detach`.
+        address: The cluster, as http://HOST:8265. By default `RAY_ADDRESS`.
+        follow: Show the log as it grows, and return when the job ends.
+
+    Returns:
+        The job, with its log so far.
+
+    Example:
+        >>> job = fewseg.train("s3://bucket/scans", detach=True)  # doctest: +SKIP
+        >>> fewseg.jobs.logs(job["job_id"], follow=True)["status"]  # doctest: +SKIP
+        'SUCCEEDED'
+    """
     with _connection(address) as client:
         _info(client, job_id)
         if follow:
@@ -125,8 +181,21 @@ def logs(job_id: str, address: str | None = None, *, follow: bool = False) -> di
         return {**_summary(_info(client, job_id)), "log": "\n".join(lines)}
 
 
-def stop(job_id: str, address: str | None = None) -> dict[str, Any]:
-    """Stop a job and wait while it saves a checkpoint."""
+def stop(job_id: str, address: str | None = None) -> Job:
+    """Stop a job, and wait while it saves a checkpoint for `resume`.
+
+    Args:
+        job_id: From `list`, or from a command that was given `detach`.
+        address: The cluster, as http://HOST:8265. By default `RAY_ADDRESS`.
+
+    Returns:
+        The job as it ended.
+
+    Example:
+        >>> job = fewseg.train("s3://bucket/scans", detach=True)  # doctest: +SKIP
+        >>> fewseg.jobs.stop(job["job_id"])["status"]  # doctest: +SKIP
+        'STOPPED'
+    """
     with _connection(address) as client:
         _info(client, job_id)
         client.stop_job(job_id)
@@ -158,7 +227,7 @@ def _info(client: Any, job_id: str) -> Any:
     return known[job_id]
 
 
-def _summary(info: Any) -> dict[str, Any]:
+def _summary(info: Any) -> Job:
     metadata = info.metadata or {}
     return {
         "job_id": info.submission_id,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict, cast, overload
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
@@ -21,6 +21,64 @@ from fewseg.trainers.spec import JobSpec
 STEM = "comparison"
 
 
+class FailedTraining(TypedDict):
+    name: str
+    error: str
+
+
+class Comparison(TypedDict):
+    """A finished comparison."""
+
+    run_id: str
+    rows: list[leaderboard.ComparisonRow]
+    """By the cases that were scored, then by label count, then best first."""
+    trained: int
+    reused: int
+    """Runs that had finished before."""
+    failed: list[FailedTraining]
+    files: list[str]
+    job_id: NotRequired[str]
+    """If it ran as a job on a cluster."""
+
+
+@overload
+def compare(
+    data: str | Path,
+    *,
+    methods: Listed = None,
+    networks: Listed = None,
+    labelled: Listed = None,
+    seeds: int = 3,
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
+    out: str | Path | None = None,
+    address: str | None = None,
+    detach: Literal[False] = False,
+) -> Comparison: ...
+@overload
+def compare(
+    data: str | Path,
+    *,
+    methods: Listed = None,
+    networks: Listed = None,
+    labelled: Listed = None,
+    seeds: int = 3,
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
+    out: str | Path | None = None,
+    address: str | None = None,
+    detach: bool,
+) -> Comparison | jobs.DetachedRun: ...
 def compare(
     data: str | Path,
     *,
@@ -38,11 +96,35 @@ def compare(
     out: str | Path | None = None,
     address: str | None = None,
     detach: bool = False,
-) -> dict[str, Any]:
-    """Train `methods` x `networks` x `labelled` counts x `seeds`, with `supervised` beside them, reusing finished runs.
+) -> Comparison | jobs.DetachedRun:
+    """Train several methods on the same labels, and see what each gains over `supervised`.
 
-    A method may carry settings of its own, as "pict[method.pseudo_loss=ce]". Returns `run_id`, `rows` (see
-    `leaderboard.rows`), the counts `trained` and `reused`, the runs that `failed`, and the `files` written to `out`.
+    It trains `methods` x `networks` x `labelled` x `seeds`, and reuses the runs that have finished before.
+
+    Args:
+        data: The data set: a folder or an s3:// prefix.
+        methods: Names, or variants with their own settings, as "pict[method.alpha=1]". By default the preset's.
+        networks: Architectures, each with its own baseline.
+        labelled: Numbers of labelled patients, or "all".
+        seeds: Runs of each recipe.
+        preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
+        steps: Optimiser steps. By default the preset's.
+        seed: The first seed; the others count up from it.
+        workers: Processes that train together through Ray Train, one a GPU.
+        config: A YAML or JSON file of settings.
+        settings: Single settings, such as `{"network.width": 8}`. They win over the file and the other arguments.
+        parallel: Trainings at a time; more than there are GPUs share them. By default, what fits.
+        out: The folder for the table as CSV, Markdown, LaTeX and a plot. By default the run's.
+        address: A Ray cluster to run on, as http://HOST:8265. By default `RAY_ADDRESS`.
+        detach: With a cluster, return as soon as it has accepted the job.
+
+    Returns:
+        A row for each recipe or, with `detach`, the job. Runs that failed are listed, not raised.
+
+    Example:
+        >>> result = fewseg.compare("scans", methods=["pict"], seeds=1, preset="quick", steps=2, parallel=1)
+        >>> sorted(row["method"] for row in result["rows"]), result["failed"]
+        (['pict', 'supervised'], [])
     """
     check_counts(seeds=seeds, parallel=parallel)
     address = destination(data, address, detach, out)
@@ -53,17 +135,19 @@ def compare(
         return _compare(wanted, parallel, {**grid, "seeds": seeds, **shared}, out)
     arguments = {"data": wanted[0][1].source, **grid, "seeds": seeds, "settings": shared, "parallel": parallel}
     result = jobs.submit("compare", arguments, address=address, detach=detach)
-    return _with_files(result, reports.documents(result["rows"]), out) if "rows" in result else result
+    if "rows" not in result:
+        return cast(jobs.DetachedRun, result)
+    return _with_files(result, reports.documents(result["rows"]), out)
 
 
-def _with_files(result: dict[str, Any], documents: dict[str, bytes], out: str | Path | None) -> dict[str, Any]:
+def _with_files(result: dict[str, Any], documents: dict[str, bytes], out: str | Path | None) -> Comparison:
     files = reports.save(out or store.run_folder(result["run_id"]), STEM, documents)
-    return result | {"files": [str(path) for path in files]}
+    return cast(Comparison, result | {"files": [str(path) for path in files]})
 
 
 def _compare(
     wanted: Sequence[tuple[str, JobSpec]], parallel: int | None, asked: Mapping[str, Any], out: str | Path | None
-) -> dict[str, Any]:
+) -> Comparison:
     with stoppable() as stop:
         grid = _Grid(wanted)
         reused, first = len(grid.labels), wanted[0][1]
@@ -94,7 +178,7 @@ class _Grid(Sweep):
     def __init__(self, wanted: Sequence[tuple[str, JobSpec]]) -> None:
         self.labels: dict[str, str] = {}
         """The variant of each finished run."""
-        self.failures: list[dict[str, Any]] = []
+        self.failures: list[FailedTraining] = []
         self.trials: list[Trial] = []
         """What is still to train."""
         specs = {spec.data.model_dump_json(): spec for _, spec in wanted}

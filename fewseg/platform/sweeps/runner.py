@@ -21,7 +21,7 @@ from fewseg.platform.environment import variables
 from fewseg.platform.signals import Interrupted, StopRequest
 from fewseg.platform.sweeps.placement import Slots
 from fewseg.platform.sweeps.sweep import GO_ON, Sweep, Trial
-from fewseg.platform.sweeps.trainable import Context, Training
+from fewseg.platform.sweeps.trainable import Context, TrialActor
 from fewseg.platform.tracking import store
 from fewseg.platform.tracking.recording import LINE_SECONDS
 
@@ -57,7 +57,7 @@ def _fit(
     with tempfile.TemporaryDirectory() as scratch, variables(_TUNE), redirect_stdout(sys.stderr):
         tune.Tuner(
             # Not in the trials' config, which Tune writes to disk: the context may hold credentials.
-            tune.with_resources(tune.with_parameters(Training, context=context), _placement(slots)),
+            tune.with_resources(tune.with_parameters(TrialActor, context=context), _placement(slots)),
             param_space=grid,
             tune_config=tune.TuneConfig(
                 search_alg=None if isinstance(trials, list) else trials,

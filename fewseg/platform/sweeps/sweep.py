@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fewseg.errors import FewsegError
+from fewseg.files import require_paths
 from fewseg.imaging.data.dataset import Dataset, open_dataset
 from fewseg.platform import results, s3
 from fewseg.platform.on_ray import jobs
@@ -97,6 +98,7 @@ def stoppable() -> Iterator[StopRequest]:
 
 def destination(data: str | Path, address: str | None, detach: bool, out: str | Path | None) -> str | None:
     """The cluster to submit to, if any, once the mistakes that would only show at the very end are ruled out."""
+    require_paths("Name a folder for the results.", out=out)
     s3.check_form(data)
     address = jobs.destination(address, detach)
     if out and detach:

@@ -34,7 +34,7 @@ class Context:
     folder: Path
 
 
-class Training(tune.Trainable):
+class TrialActor(tune.Trainable):
     """Trains in a thread, so that Tune can stop a trial between two validations, and it still saves a checkpoint."""
 
     def setup(self, config: dict[str, Any], context: Context | None = None) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Literal, NotRequired, cast, overload
 
 from filelock import FileLock
 
 from fewseg.console import say
 from fewseg.errors import FewsegError
-from fewseg.files import home
+from fewseg.files import home, require_paths
 from fewseg.platform import results
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.sweeps import search_space
@@ -19,12 +19,65 @@ from fewseg.platform.sweeps.searcher import StudySearch
 from fewseg.platform.sweeps.study import Recipe, Study, count_ended, stored_trials
 from fewseg.platform.sweeps.sweep import check_counts, checked_data, destination, dotted, stoppable
 from fewseg.platform.tracking import provenance, reports, store, studies, tracker
+from fewseg.platform.tracking.studies import StudyDocument
 from fewseg.settings import read_settings
 from fewseg.trainers.presets import source_of, stated
 
 MOST_TRIALS = 1000
 
 
+class Search(StudyDocument):
+    """A finished search."""
+
+    run_id: str
+    status: str
+    best: studies.Best
+    config: str
+    """A file of the best settings, for `train`."""
+    job_id: NotRequired[str]
+    """If it ran as a job on a cluster."""
+
+
+@overload
+def tune(
+    data: str | Path,
+    *,
+    trials: int = 20,
+    space: str | Path | Mapping[str, Any] | None = None,
+    method: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    labelled: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
+    out: str | Path | None = None,
+    address: str | None = None,
+    detach: Literal[False] = False,
+) -> Search: ...
+@overload
+def tune(
+    data: str | Path,
+    *,
+    trials: int = 20,
+    space: str | Path | Mapping[str, Any] | None = None,
+    method: str | None = None,
+    network: str | None = None,
+    preset: str | None = None,
+    labelled: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
+    out: str | Path | None = None,
+    address: str | None = None,
+    detach: bool,
+) -> Search | jobs.DetachedRun: ...
 def tune(
     data: str | Path,
     *,
@@ -43,10 +96,39 @@ def tune(
     out: str | Path | None = None,
     address: str | None = None,
     detach: bool = False,
-) -> dict[str, Any]:
-    """Search `space` (a file or mapping) until the study has `trials` trials; the same call again goes on with it.
+) -> Search | jobs.DetachedRun:
+    """Search for the settings that score best on the validation cases, with Ray Tune and Optuna.
 
-    Returns the study as `studies.get_study` does, and `config`, a file of the best settings for `train`, in `out`.
+    The same call again goes on with the same search.
+
+    Args:
+        data: The data set: a folder or an s3:// prefix.
+        trials: Trials in all, counting those of the same search so far.
+        space: The settings to search: a file, or a dict of lists and `{"low", "high", "log"}` ranges.
+            By default Beta alpha, EMA decay and the warm-up.
+        method: How to learn from unlabelled scans, such as "pict" or "supervised". By default the preset's.
+        network: The architecture, such as "unet".
+        preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
+        labelled: Use the labels of this many patients, and hide the rest.
+        steps: Optimiser steps of each trial. By default the preset's.
+        seed: Decides the values that are drawn, and is every trial's seed.
+        workers: Makes each trial a job of this many workers.
+        config: A YAML or JSON file of settings.
+        settings: Single settings, such as `{"network.width": 8}`. They win over the file and the other arguments.
+        parallel: Trainings at a time; more than there are GPUs share them. By default, what fits.
+        out: The folder for best.yaml. By default the run's.
+        address: A Ray cluster to run on, as http://HOST:8265. By default `RAY_ADDRESS`.
+        detach: With a cluster, return as soon as it has accepted the job.
+
+    Returns:
+        Every trial, and the best one or, with `detach`, the job.
+
+    Example:
+        >>> search = fewseg.tune("scans", trials=2, space={"network.width": [8]}, preset="quick", steps=2, parallel=1)
+        >>> [trial["params"] for trial in search["trials"]]
+        [{'network.width': 16}, {'network.width': 8}]
+        >>> search["config"]  # for `train`
+        '.../best.yaml'
     """
     check_counts(trials=trials, parallel=parallel)
     if trials > MOST_TRIALS:
@@ -55,7 +137,7 @@ def tune(
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers}
     recipe = Recipe(source_of(data), stated(config, settings, **options))
-    entries = space if space is None or isinstance(space, Mapping) else read_settings(space)
+    entries = _space_entries(space)
     base = recipe.spec({})
     chosen = None if entries is None else search_space.build_space(entries, recipe.spec)
     if chosen == {}:
@@ -67,10 +149,17 @@ def tune(
     else:
         result = _search(recipe, chosen, set(dotted(settings or {})), trials, parallel)
     if "best" not in result:
-        return result
+        return cast(jobs.DetachedRun, result)
     folder = out or store.run_folder(result["run_id"])
     (path,) = reports.save(folder, "best", {".yaml": studies.best_file(result["best"])})
-    return result | {"config": str(path)}
+    return cast(Search, result | {"config": str(path)})
+
+
+def _space_entries(space: str | Path | Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    if space is None or isinstance(space, Mapping):
+        return space
+    require_paths("Give a YAML or JSON file, or a dict.", space=space)
+    return read_settings(space)
 
 
 def _search(recipe: Recipe, space: Space | None, pinned: set[str], wanted: int, parallel: int | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -24,16 +24,62 @@ _INCIDENTAL = ("seed", "source", "checkpoint_minutes", "data")
 _LIKE_FOR_LIKE = ("network.name", "preset", "steps", "scoring.enhanced")
 
 
+class ClassMeans(TypedDict):
+    """One class, as the mean over seeds."""
+
+    name: str
+    dice: float | None
+    hd95: float | None
+
+
+class ComparisonRow(TypedDict):
+    """One recipe on one set of labels, over its seeds. What cannot be given is None."""
+
+    method: str
+    variant: str
+    """The method, with the settings that tell it from the other rows."""
+    network: str
+    preset: str
+    steps: int
+    labelled: int
+    """Patients."""
+    data: str
+    cohort: str
+    """Equal for rows that were scored on the same cases."""
+    split: Literal["test", "validation"]
+    """The cases that were scored."""
+    seeds: list[int]
+    runs: list[str]
+    dice_by_seed: list[float]
+    dice: float
+    dice_spread: float | None
+    """The standard deviation over seeds."""
+    hd95: float | None
+    hd95_spread: float | None
+    unit: str | None
+    """Of `hd95`."""
+    missed: float | None
+    classes: dict[str, ClassMeans]
+    """By label value."""
+    patients: int | None
+    """How many were scored."""
+    basis: str | None
+    """Which cases validation scores rest on, in a sentence."""
+    seconds: float
+    gain: float | None
+    """Dice minus that of the baseline."""
+    gain_interval: list[float] | None
+    """95%, resampling patients."""
+    baseline: list[str] | None
+    """The supervised runs that the gain is over."""
+
+
 def rows(
     records: Iterable[Record], scores: Callable[[str], Report | None], labels: Mapping[str, str] | None = None
 ) -> list[Row]:
-    """A row for each recipe among the finished trainings in `records`, in the order of `boards`.
+    """A `ComparisonRow` for each recipe among the finished trainings in `records`, in the order of `boards`.
 
-    `scores` gives a run's full scores, as `results.scores` does; `labels` may name the variant of a run id. A row has
-    `method`, `variant`, `network`, `preset`, `steps`, `labelled` (patients), `data`, `cohort`, `split` ("test" if it
-    was scored, else "validation"), `seeds`, `runs`, `dice_by_seed`, `dice`, `dice_spread`, `hd95`, `hd95_spread`,
-    `unit`, `missed`, `classes` ({value: {name, dice, hd95}}), `patients` (scored), `basis`, `seconds`, and `gain`,
-    `gain_interval` and `baseline` (the runs that the gain is over). What cannot be given is None.
+    `scores` gives a run's full scores, as `results.scores` does; `labels` may name the variant of a run id.
     """
     scores, groups = cache(scores), _groups(records)
     kin = defaultdict(list)

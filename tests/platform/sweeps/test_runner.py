@@ -98,7 +98,7 @@ def test_a_search_stays_on_loopback_and_goes_on_after_a_kill(phantoms, tiny, too
     try:
         assert driver.stdout.readline() == "midway\n"
         family = driver.children(recursive=True)
-        assert any(process.name().startswith("ray::Training") for process in family)
+        assert any(process.name().startswith("ray::TrialActor") for process in family)
         assert_on_loopback([driver, *family])
         (search,) = (run for run in results.list_runs(kind="tune") if run["seed"] == 77)
         assert [trial["state"] for trial in studies.get_study(search["id"])["trials"]] == ["COMPLETE", "RUNNING"]

@@ -110,6 +110,8 @@ def test_a_fault_in_every_trial_ends_the_search_and_in_one_does_not(simulate):
     ("mistake", "message"),
     [
         ({"trials": 0}, "--trials"),
+        ({"space": [0.1, 1]}, "`space` takes a path"),
+        ({"out": [0]}, "`out` takes a path"),
         ({"space": {}}, "empty"),
         ({"space": "absent.yaml"}, "absent.yaml"),
         ({"settings": {"data.validation": 0}}, "No patient is held out"),
