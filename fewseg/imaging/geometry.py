@@ -26,6 +26,8 @@ class Grid:
     oriented: bool = True
     other: np.ndarray | None = None
     """The affine that some programs take instead, such as a NIfTI's qform; labels drawn in them come back with it."""
+    stated: int = 3
+    """Along how many of the last axes the file states its step: 3, 2 or 0. The affine has stand-ins for the rest."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
@@ -36,14 +38,18 @@ class Grid:
 
     @classmethod
     def plain(cls, shape: tuple[int, ...], spacing: Any = None) -> "Grid":
-        """A grid with no patient directions; `spacing` is in mm along (z, y, x)."""
-        if spacing is None:
+        """A grid with no patient directions. `spacing` is in mm along (z, y, x); None, NaN and 0 mean unknown."""
+        sizes = np.array([None] * 3 if spacing is None else spacing, float)
+        known = np.isfinite(sizes) & (sizes > 0)
+        if not known[1:].all():
             return cls(shape)
-        return cls(shape, np.diag([*spacing, 1.0])[[2, 1, 0, 3]], oriented=False)
+        affine = np.diag([*np.where(known, sizes, 1), 1.0])[[2, 1, 0, 3]]
+        return cls(shape, affine, oriented=False, stated=int(known.sum()))
 
     def part(self, start: Any, shape: tuple[int, ...]) -> "Grid":
         """The box of `shape` voxels from the index `start`, which may lie outside."""
-        return Grid(shape, np.column_stack([self.matrix[:, :3], self.matrix @ [*start, 1]]), self.oriented)
+        affine = np.column_stack([self.matrix[:, :3], self.matrix @ [*start, 1]])
+        return Grid(shape, affine, self.oriented, stated=self.stated)
 
     def or_else(self, affine: Any) -> "Grid":
         """With `affine` as the `other` one, if it is one and differs."""
@@ -52,10 +58,27 @@ class Grid:
         return replace(self, other=np.array(affine, float))
 
     @cached_property
+    def sizes(self) -> tuple[float | None, ...]:
+        """The step in mm along each axis, or None where it is unknown."""
+        steps = np.linalg.norm(self.matrix[:3, :3], axis=0).tolist()
+        unknown = 3 if self.affine is None else 3 - self.stated
+        # Formats that must give a picture some thickness are all written with 1.
+        return tuple(
+            None if axis < unknown or (size == 1 and abs(step - 1) < 1e-6) else step
+            for axis, (size, step) in enumerate(zip(self.shape, steps, strict=True))
+        )
+
+    @cached_property
     def spacing(self) -> tuple[float, ...] | None:
-        if self.affine is None:
+        """The steps in mm, if every distance between voxels is known. That of a lone slice may be a stand-in."""
+        if self.affine is None or any(mm is None and size > 1 for mm, size in zip(self.sizes, self.shape, strict=True)):
             return None
         return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
+
+    @property
+    def voxel_ml(self) -> float | None:
+        """None unless the voxels have a known size along all three axes, which those of a radiograph have not."""
+        return None if None in self.sizes else abs(float(np.linalg.det(self.matrix))) / 1000
 
     @property
     def matrix(self) -> np.ndarray:
@@ -63,9 +86,11 @@ class Grid:
         return np.eye(4)[[2, 1, 0, 3]] if self.affine is None else self.affine
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain data, from which `Grid(**data)` builds the same grid."""
+        """Plain data, from which `Grid(**data)` builds an equal grid."""
         affine = None if self.affine is None else self.affine.tolist()
-        return {"shape": list(self.shape), "affine": affine, "oriented": self.oriented}
+        # Data sets are recognised by a hash of this, so the count is there only where the rest would mislead.
+        partly = {"stated": self.stated} if affine and not self.spacing else {}
+        return {"shape": list(self.shape), "affine": affine, "oriented": self.oriented, **partly}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Grid) and self.as_dict() == other.as_dict()
@@ -75,8 +100,8 @@ class Grid:
 
     def __str__(self) -> str:
         text = f"{times(self.shape)} voxels"
-        if self.spacing:
-            text += f" of {times(self.spacing)} mm"
+        if any(self.sizes):
+            text += f" of {times(self.sizes)} mm"
         if self.oriented:
             steps = self.matrix[:3, 2::-1].T
             axes = "".join(
@@ -104,7 +129,9 @@ class Scan:
 
 
 def times(sizes: Any) -> str:
-    return " x ".join(f"{size:.4g}" if isinstance(size, float) else str(size) for size in sizes)
+    return " x ".join(
+        "?" if size is None else f"{size:.4g}" if isinstance(size, float) else str(size) for size in sizes
+    )
 
 
 def _best_order(cosines: np.ndarray, firsts: Any = (0, 1, 2)) -> Order:
@@ -144,7 +171,9 @@ def reordered(array: np.ndarray, grid: Grid, order: Any, flips: Any) -> tuple[np
     for axis in np.flatnonzero(flips).tolist():
         step[order[axis], [axis, 3]] = -1, grid.shape[order[axis]] - 1
     affine = None if grid.affine is None else grid.affine @ step
-    return _flipped(_permuted(array, order), flips), Grid(tuple(grid.shape[i] for i in order), affine, grid.oriented)
+    stated = grid.stated if grid.stated == 3 or order[0] == 0 else 0
+    turned = Grid(tuple(grid.shape[axis] for axis in order), affine, grid.oriented, stated=stated)
+    return _flipped(_permuted(array, order), flips), turned
 
 
 def canonical(array: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
@@ -156,6 +185,11 @@ def canonical_sizes(grid: Grid) -> tuple[tuple[int, ...], tuple[float, ...] | No
     """The shape and spacing that `canonical` gives."""
     order, spacing = _nearest_order(grid)[0], grid.spacing
     return tuple(grid.shape[axis] for axis in order), spacing and tuple(spacing[axis] for axis in order)
+
+
+def canonical_steps(grid: Grid) -> tuple[float | None, ...]:
+    """`grid.sizes` in the order that `canonical` gives."""
+    return tuple(grid.sizes[axis] for axis in _nearest_order(grid)[0])
 
 
 def restore(array: np.ndarray, grid: Grid) -> np.ndarray:

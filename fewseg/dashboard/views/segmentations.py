@@ -244,8 +244,8 @@ def _scores(subject: Subject, runs: dict[str, str]) -> None:
 
 def _volumes(subject: Subject, runs: dict[str, str]) -> None:
     grid = subject.scan.grid
-    lines: list[list[object]] = [[f"Volume in {'ml' if grid.spacing else 'voxels'}", *subject.classes.names[1:]]]
+    lines: list[list[object]] = [[f"Volume in {'ml' if grid.voxel_ml else 'voxels'}", *subject.classes.names[1:]]]
     for title, run_id in runs.items():
         rows = volumes(subject.segmented(run_id), grid, subject.classes)
-        lines.append([title, *(f"{row['ml']:,.1f}" if grid.spacing else f"{row['voxels']:,}" for row in rows)])
+        lines.append([title, *(f"{row['ml']:,.1f}" if grid.voxel_ml else f"{row['voxels']:,}" for row in rows)])
     parts.table("Volumes", lines)

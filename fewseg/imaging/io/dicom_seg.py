@@ -24,7 +24,7 @@ def _complete(slices: list[Any]) -> None:
     from pydicom.uid import generate_uid
 
     needed: dict[str, Any] = {f"{part}UID": generate_uid() for part in ("StudyInstance", "SeriesInstance")}
-    needed |= dict.fromkeys(_MAY_BE_EMPTY)
+    needed |= dict.fromkeys(_MAY_BE_EMPTY) | {"Modality": "OT"}
     if len(slices) > 1:
         gap = np.subtract(slices[1].ImagePositionPatient, slices[0].ImagePositionPatient)
         needed |= {"SliceThickness": round(float(np.linalg.norm(gap)), 4), "FrameOfReferenceUID": generate_uid()}
@@ -34,18 +34,65 @@ def _complete(slices: list[Any]) -> None:
             setattr(header, keyword, header.get(keyword) or value)
 
 
+def _item(**fields: Any) -> list[Any]:
+    from pydicom import Dataset
+
+    item: Any = Dataset()
+    item.update(fields)
+    return [item]
+
+
+def _place_frames(header: Any, indices: np.ndarray) -> np.ndarray:
+    """Give a scan in one file, in memory, the geometry that it was read with; and `indices` the order of its frames."""
+    from pydicom.uid import generate_uid
+    from pydicom.valuerep import DSfloat
+
+    from fewseg.imaging.io.formats.dicom_geometry import file_grid
+
+    def decimals(values: Any) -> list[DSfloat]:
+        return [DSfloat(float(value), auto_format=True) for value in values]
+
+    grid, order = file_grid(header)
+    slices = np.argsort(order)
+    if not grid.oriented:
+        if len(order) > 1:
+            raise FewsegError(
+                f"{header.filename} does not say where its frames lie in the patient, which a DICOM SEG of several "
+                "frames needs. Ask for a plain label map."
+            )
+        header.pop("FrameOfReferenceUID", None)  # the segments then refer to the picture instead of to a place
+        return indices
+    header.FrameOfReferenceUID = header.get("FrameOfReferenceUID") or generate_uid()
+    sizes = np.linalg.norm(grid.matrix[:3, :3], axis=0)
+    header.SliceThickness = header.SliceThickness or decimals(sizes)[0]
+    if len(order) > 1:
+        directions = (grid.matrix[:3, :3] / sizes)[:, :0:-1].T.ravel()
+        header.SharedFunctionalGroupsSequence = _item(
+            PlaneOrientationSequence=_item(ImageOrientationPatient=decimals(directions)),
+            PixelMeasuresSequence=_item(PixelSpacing=decimals(sizes[1:]), SliceThickness=decimals(sizes)[0]),
+        )
+        places = (_item(ImagePositionPatient=decimals(grid.matrix[:3] @ [z, 0, 0, 1])) for z in slices)
+        header.PerFrameFunctionalGroupsSequence = [_item(PlanePositionSequence=place)[0] for place in places]
+    return indices[slices]
+
+
 def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classes: ClassTable) -> Path:
     """Write (z, y, x) class indices as NAME.seg.dcm. Segment i is class i, as DICOM numbers segments in a row."""
     import highdicom
     from pydicom.sr.codedict import codes
 
+    from fewseg.imaging.io.formats.dicom import is_mosaic
     from fewseg.imaging.io.formats.dicom_headers import sorted_series
     from fewseg.imaging.io.formats.seg import VALUE_NOTE
 
     if not (files := dicom_files(like.source)):
         raise FewsegError(f"{like.source} is not DICOM, so no DICOM SEG can refer to it. Ask for a plain label map.")
     slices = sorted_series(files)
+    if is_mosaic(slices[0]):
+        raise FewsegError(f"{like.source} is a mosaic, to which no DICOM SEG can refer. Ask for a plain label map.")
     _complete(slices)
+    if len(slices) == 1:
+        indices = _place_frames(slices[0], indices)
     algorithm = highdicom.AlgorithmIdentificationSequence("fewseg", codes.DCM.ArtificialIntelligence, __version__)
     segments = [
         highdicom.seg.SegmentDescription(

@@ -1,8 +1,9 @@
 """Finding the scans or label maps in folders, and naming them."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -122,15 +123,21 @@ def join_channels(scans: Iterable[Input]) -> list[Input]:
     return joined
 
 
-def with_spacings(scans: Iterable[Input]) -> list[Input]:
-    """Give HDF5 and npy files the spacing listed in a cases.csv beside them or one folder up."""
+def spacing_finder() -> Callable[[Source], Source]:
+    """A function that gives HDF5 and npy files the spacing listed in a cases.csv beside them or one folder up."""
     listed = cache(lambda folder: listed_spacings(folder.parent) | listed_spacings(folder))
 
     def spaced(source: Source) -> Source:
-        path = source.paths[0].absolute()
-        bare = SUFFIXES.get(suffix_of(path)) == "arrays"
-        return replace(source, spacing=listed(path.parent).get(composed(stem_of(path)))) if bare else source
+        path = Path(os.path.normpath(source.paths[0].absolute()))  # without "..", and with links left as they are
+        if source.spacing or SUFFIXES.get(suffix_of(path)) != "arrays":
+            return source
+        return replace(source, spacing=listed(path.parent).get(composed(stem_of(path))))
 
+    return spaced
+
+
+def with_spacings(scans: Iterable[Input]) -> list[Input]:
+    spaced = spacing_finder()
     return [Input(item.name, spaced(item.source)) for item in scans]
 
 

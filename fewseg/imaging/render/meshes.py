@@ -51,8 +51,8 @@ def write_surfaces(indices: np.ndarray, grid: Grid, classes: ClassTable, name: s
 
 
 def volumes(indices: np.ndarray, grid: Grid, classes: ClassTable) -> list[dict[str, Any]]:
-    """A row for each class, with "ml" None where the spacing is unknown."""
-    voxel = None if grid.affine is None else abs(float(np.linalg.det(grid.affine))) / 1000
+    """A row for each class, with "ml" None where the voxels have no known volume."""
+    voxel = grid.voxel_ml
     counts = [int(np.count_nonzero(indices == index)) for index in range(1, len(classes))]
     return [
         {"value": value, "class": name, "voxels": count, "ml": voxel and round(count * voxel, 4)}

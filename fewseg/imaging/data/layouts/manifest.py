@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fewseg.errors import FewsegError, unknown
 from fewseg.imaging.data.layouts.listing import SPLITS, Entry, Listing
+from fewseg.imaging.io.finding import spacing_finder
 from fewseg.imaging.io.formats import stem_of
 from fewseg.imaging.io.sources import Source, as_on_disk
 from fewseg.imaging.io.tables import open_text, read_table
@@ -34,7 +35,7 @@ def from_manifest(path: Path) -> Listing:
     rows = read_table(path, _COLUMNS)
     if rows is None:
         raise FewsegError(f"{path} has no 'image' column. Start it with the header: image,label,patient,split")
-    listing = Listing("CSV manifest")
+    listing, spaced = Listing("CSV manifest"), spacing_finder()
 
     def located(cell: str) -> Path:
         return as_on_disk(path.parent / Path(cell.replace("\\", "/")).expanduser())
@@ -62,5 +63,5 @@ def from_manifest(path: Path) -> Listing:
             patient = cells.get("patient") or None
             patient = patient and spellings.setdefault(" ".join(composed(patient).casefold().split()), patient)
             drawn = Source((label,)) if label else None
-            listing.cases.append(Entry(name, Source(images), drawn, patient, SPLITS.get(word)))
+            listing.cases.append(Entry(name, spaced(Source(images)), drawn, patient, SPLITS.get(word)))
     return listing

@@ -44,13 +44,21 @@ def shaped(stored: Any, channels: int | None) -> np.ndarray:
     return array.reshape((1, 1, *shape)[-4:])
 
 
+def _spacing(attributes: dict[str, Any]) -> list[float | None] | None:
+    """From the attributes whose unit and order are settled: ours, and that of Fiji and ilastik."""
+    for name, mm in (("spacing_zyx", 1), ("element_size_um", 1e-3)):
+        if name in attributes:
+            return [None, *(mm * np.asarray(attributes[name], float))][-3:]
+    return None
+
+
 def read(path: Path, label: bool, channels: int | None) -> Stored:
     if path.suffix.lower() == ".npy":
         array, spacing = shaped(np.lib.format.open_memmap(path, "r"), channels), None
     else:
         with h5py.File(path, locking=False) as file:
-            array = shaped(_pick(file, "label" if label else "image"), channels)
-            spacing = file.attrs.get("spacing_zyx")
+            stored = _pick(file, "label" if label else "image")
+            array, spacing = shaped(stored, channels), _spacing({**file.attrs, **stored.attrs})
     return Stored(array, Grid.plain(array.shape[1:], spacing))
 
 
@@ -63,8 +71,8 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
     content = io.BytesIO()  # On a full disk, HDF5 would crash the process.
     with h5py.File(content, "w") as file:
         file.create_dataset("image" if array.dtype.kind == "f" else "label", data=array, compression=1)
-        if grid.spacing:
-            file.attrs["spacing_zyx"] = grid.spacing
+        if any(grid.sizes):
+            file.attrs["spacing_zyx"] = grid.spacing or [size or 0 for size in grid.sizes]
     path.write_bytes(content.getbuffer())
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from isal import igzip, igzip_lib
 
 from fewseg.imaging.io.formats import CHUNK, CUT_SHORT, SURPLUS, TOO_LONG, FormatError, fill
-
-_HEADER_LINE = 1 << 20
+from fewseg.imaging.io.formats.text_headers import is_nrrd, read_fields
 
 
 @dataclass(frozen=True)
@@ -21,20 +20,8 @@ class Voxels:
     big_endian: bool
 
 
-def is_nrrd(path: Path) -> bool:
-    return path.suffix.lower() in (".nrrd", ".nhdr")
-
-
 def locate(path: Path) -> Voxels:
-    """Only the fields of the file's own format count, spelt as ITK requires: any other is the user's free text."""
-    nrrd, fields = is_nrrd(path), dict[str, str]()
-    with path.open("rb") as file:
-        while "ElementDataFile" not in fields and (line := file.readline(_HEADER_LINE)):
-            if nrrd and not line.strip():
-                break
-            key, _, value = line.decode(errors="surrogateescape").partition(": " if nrrd else "=")
-            fields[key.lower() if nrrd else key.strip()] = value.strip()
-        end = file.tell()
+    nrrd, (fields, end) = is_nrrd(path), read_fields(path)
 
     def field(of_nrrd: tuple[str, ...], of_meta: tuple[str, ...]) -> str:
         return next((fields[key] for key in (of_nrrd if nrrd else of_meta) if fields.get(key, "0") != "0"), "")

@@ -1,86 +1,89 @@
-"""DICOM scans, as a series or one file. SimpleITK decodes the pixels, compressed or not."""
+"""DICOM scans: a series of files, one file of one or more frames, or a Siemens mosaic."""
 
 import hashlib
+import math
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import uid
 
 from fewseg.imaging.geometry import Grid
-from fewseg.imaging.io.formats import FormatError, Stored, check_size, fill
-from fewseg.imaging.io.formats.dicom_headers import (
-    UNEVEN,
-    frame_fields,
-    in_order,
-    modality_of,
+from fewseg.imaging.io.formats import FormatError, Stored, check_size
+from fewseg.imaging.io.formats.dicom_geometry import (
+    file_grid,
+    frame_count,
+    frame_places,
+    pixel_of,
     series_grid,
-    sorted_series,
+    slice_step,
+    stack_grid,
 )
-
-_PIXEL_FORM = (
-    *("SOPClassUID", "PhotometricInterpretation", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
-    *("RescaleSlope", "RescaleIntercept"),
-)
+from fewseg.imaging.io.formats.dicom_headers import modality_of, sorted_series
+from fewseg.imaging.io.formats.dicom_pixels import decoded, plain_ct
 
 
-def _decoded(header: Any) -> tuple[np.ndarray, Grid]:
-    from fewseg.imaging.io.formats.itk import load
+def is_mosaic(header: Any) -> bool:
+    return "MOSAIC" in (header.get("ImageType") or ())
 
-    array, grid, _ = load(Path(header.filename), None, "GDCMImageIO")
-    return array.astype(np.float32) if array.dtype == float else array, grid
+
+def _mosaic_slices(header: Any) -> tuple[int | None, np.ndarray | None]:
+    """How many slices there are and which way they are stacked, from Siemens's private header."""
+    with warnings.catch_warnings(action="ignore"):  # nibabel warns on import that its DICOM readers may change
+        from nibabel.nicom import csareader
+
+    with suppress(csareader.CSAError):
+        if private := csareader.get_csa_header(header):
+            return csareader.get_n_mosaic(private), csareader.get_slice_normal(private)
+    return None, None
+
+
+def _mosaic(header: Any) -> tuple[np.ndarray, Grid]:
+    """The slices that are tiled in one picture, whose position is that of the whole picture."""
+    count, normal = _mosaic_slices(header)
+    places, pixel, step = frame_places(header), pixel_of([header]), slice_step(header)
+    side = math.ceil(math.sqrt(count or 1))
+    if not (count and places and pixel and step) or normal is None or header.Rows % side or header.Columns % side:
+        raise FormatError(
+            "it is a mosaic, and its header does not say how the slices are tiled and stacked. "
+            "Convert the scanner's original to NIfTI, such as with dcm2niix."
+        )
+    height, width = header.Rows // side, header.Columns // side
+    tiles = decoded(header)[0].reshape(-1, side, height, side, width).swapaxes(2, 3)
+    whole = stack_grid((1, header.Rows, header.Columns), places[1][0], normal * abs(step), places[0], pixel)
+    grid = whole.part((0, (header.Rows - height) / 2, (header.Columns - width) / 2), (count, height, width))
+    return tiles.reshape(-1, side * side, height, width)[:, :count], grid
 
 
 def _one_file(header: Any) -> tuple[np.ndarray, Grid]:
-    array, grid = _decoded(header)
-    if "PerFrameFunctionalGroupsSequence" not in header:
-        measured = header.get("PixelSpacing") or header.get("ImagerPixelSpacing")
-        placed = header.get("ImagePositionPatient")
-        return array, grid if placed else Grid.plain(grid.shape, grid.spacing if measured else None)
-    if grid.shape[0] == 1:
+    if is_mosaic(header):
+        return _mosaic(header)
+    array, itk = decoded(header)
+    grid, order = file_grid(header)
+    if order != sorted(order):
+        return array[:, order], grid
+    if not grid.oriented:
         return array, grid
-    # GDCM takes frames to be one even stack, stored in order.
-    directions, positions, measures = frame_fields(header)
-    assumed = grid.matrix[:3, 3] + np.outer(np.arange(len(positions)), grid.matrix[:3, 0])
-    if np.abs(assumed - positions).max() < UNEVEN * np.linalg.norm(grid.matrix[:3, 0]):
-        return array, grid
-    order = in_order(directions, positions)
-    return array[:, order], series_grid(header, positions[order], directions, measures.PixelSpacing)
-
-
-def _plain_ct(slices: list[Any]) -> np.ndarray | None:
-    """The usual, uncompressed CT in whole HU, read in about half the time that GDCM takes; None for anything else."""
-    forms = {(header.file_meta.get("TransferSyntaxUID"), *map(header.get, _PIXEL_FORM)) for header in slices}
-    syntax, kind, photometric, allocated, bits, high, signed, slope, intercept = next(iter(forms))
-    usual = (kind, photometric, allocated, slope) == (uid.CTImageStorage, "MONOCHROME2", 16, 1) and len(forms) == 1
-    plain = syntax in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
-    if not (usual and plain and bits and high == bits - 1 and intercept is not None and intercept % 1 == 0):
-        return None
-    array = np.empty((len(slices), slices[0].Rows, slices[0].Columns), "<i2" if signed else "<u2")
-    for plane, header in zip(array, slices, strict=True):
-        with Path(header.filename).open("rb") as file:
-            file.seek(header.pixels_at)
-            fill(file, plane)
-        plane <<= 16 - bits  # the bits above those stored may hold anything
-        plane >>= 16 - bits
-    if not -(2**15) <= int(array.min()) + min(intercept, 0) <= int(array.max()) + max(intercept, 0) < 2**15:
-        return np.add(array, int(intercept), dtype=np.int32)[None]
-    return np.add(array.view("<i2"), np.int16(intercept), out=array.view("<i2"))[None]
+    # Where the two agree, GDCM's rounding is kept, as stopped runs know their data by it.
+    return array, itk if np.allclose(grid.matrix, itk.matrix, atol=1e-3) else grid.or_else(itk.matrix)
 
 
 def _many_files(slices: list[Any]) -> tuple[np.ndarray, Grid]:
     first, positions = slices[0], np.array([header.ImagePositionPatient for header in slices], float)
-    grid = series_grid(first, positions, np.array(first.ImageOrientationPatient, float), first.PixelSpacing)
+    if is_mosaic(first):
+        raise FormatError("it is 4D: each of its files is a mosaic of a whole volume. Give each file its own folder.")
+    grid = series_grid(first, positions, np.array(first.ImageOrientationPatient, float), pixel_of(slices))
     check_size(grid.shape)
-    if any(int(header.get("NumberOfFrames") or 1) > 1 for header in slices):
+    if any(frame_count(header) > 1 for header in slices):
         raise FormatError("it is 4D: each of its files holds several frames. Export one volume for each time point.")
-    if (array := _plain_ct(slices)) is not None:
+    if (array := plain_ct(slices)) is not None:
         return array, grid
     with ThreadPoolExecutor(4) as pool:
-        return np.concatenate([array for array, _ in pool.map(_decoded, slices)], axis=1), grid
+        return np.concatenate([array for array, _ in pool.map(decoded, slices)], axis=1), grid
 
 
 def read_series(files: Sequence[Path], label: bool = False) -> Stored:

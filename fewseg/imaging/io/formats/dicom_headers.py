@@ -1,18 +1,16 @@
-"""Sorting DICOM files into series, and where their slices lie in the patient."""
+"""Reading the headers of DICOM files, and sorting them into series."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pydicom
 from pydicom.encaps import parse_fragments
 from pydicom.pixels.utils import get_expected_length
 
-from fewseg.imaging.geometry import Grid
 from fewseg.imaging.io.formats import FormatError
+from fewseg.imaging.io.formats.dicom_geometry import in_order, one_direction
 
-UNEVEN = 0.2  # of the slice gap; positions are rounded to few decimals
 _KNOWN = "Give NIfTI, NRRD, MetaImage, DICOM, PNG, TIFF, HDF5 or npy."
 _NOT_SCANS = {
     "SEG": "it is a DICOM SEG, not a scan. To use it as a label, put it in labels/ under the name of its image.",
@@ -68,17 +66,6 @@ def series_in(files: Iterable[Path]) -> list[list[Any]]:
     return list(groups.values())
 
 
-def _one_direction(directions: Any) -> np.ndarray:
-    directions = np.array(directions, float)
-    if np.ptp(directions, axis=0).max() > 1e-2:
-        raise FormatError("its slices differ in direction, so they form no volume. Keep one stack.")
-    return directions[0]
-
-
-def in_order(directions: np.ndarray, positions: Any) -> list[int]:
-    return np.argsort(np.array(positions, float) @ np.cross(directions[:3], directions[3:]), kind="stable").tolist()
-
-
 def sorted_series(files: Sequence[Path]) -> list[Any]:
     """The headers of the one series in `files`, in the order of the array's slices."""
     groups = series_in(files)
@@ -93,43 +80,5 @@ def sorted_series(files: Sequence[Path]) -> list[Any]:
         return slices
     if len({(header.Rows, header.Columns) for header in slices}) > 1:
         raise FormatError("its slices differ in size, so they form no volume. Keep one stack.")
-    directions = _one_direction([header.ImageOrientationPatient for header in slices])
+    directions = one_direction([header.ImageOrientationPatient for header in slices])
     return [slices[index] for index in in_order(directions, [header.ImagePositionPatient for header in slices])]
-
-
-def frame_fields(header: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-    """Of a file with many frames: their one direction, the position of each, and their pixel measures."""
-    shared = (header.get("SharedFunctionalGroupsSequence") or [{}])[0]
-
-    def each(group: str) -> list[Any]:
-        items = [frame.get(group) or shared.get(group) for frame in header.PerFrameFunctionalGroupsSequence]
-        if not all(items):
-            raise FormatError("its frames do not say where they lie in the patient. Export it as NIfTI or NRRD.")
-        return [item[0] for item in items]
-
-    directions = _one_direction([item.ImageOrientationPatient for item in each("PlaneOrientationSequence")])
-    positions = np.array([item.ImagePositionPatient for item in each("PlanePositionSequence")], float)
-    return directions, positions, each("PixelMeasuresSequence")[0]
-
-
-def stack_grid(shape: tuple[int, ...], origin: Any, step: Any, directions: Any, pixel: Any) -> Grid:
-    across, down = np.array(directions, float).reshape(2, 3)
-    columns = step, down * float(pixel[0]), across * float(pixel[1]), origin
-    return Grid(shape, np.vstack([np.column_stack(columns), [0, 0, 0, 1]]))
-
-
-def series_grid(header: Any, positions: np.ndarray, directions: Any, pixel: Any) -> Grid:
-    """From the slice positions themselves, so that a tilted gantry is kept as shear."""
-    gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
-    if gaps.min() < 1e-3:
-        raise FormatError("it is 4D: several slices lie at one position. Give each time point or echo its own folder.")
-    drift = np.abs(np.cumsum(gaps - gaps.mean())).max()
-    if np.abs(gaps - np.median(gaps)).max() > UNEVEN * np.median(gaps) or drift > gaps.mean() / 2:
-        raise FormatError(
-            f"its slices are {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some may be missing. "
-            "Copy the whole series, or resample it to an even spacing."
-        )
-    shape, step = (len(positions), header.Rows, header.Columns), (positions[-1] - positions[0]) / len(gaps)
-    grid = stack_grid(shape, positions[0], step, directions, pixel)
-    upright = np.cross(directions[:3], directions[3:]) * np.linalg.norm(step)  # as ITK, and so ITK-SNAP, reads it
-    return grid.or_else(stack_grid(shape, positions[0], upright, directions, pixel).matrix)

@@ -20,6 +20,7 @@ from fewseg.imaging.io.formats import (
     compressed,
 )
 from fewseg.imaging.io.formats.segments import flattened
+from fewseg.imaging.io.formats.text_headers import Statement, is_nrrd, restate, statement_of
 
 
 def _reader(path: Path, kind: str = "") -> Any:
@@ -27,7 +28,7 @@ def _reader(path: Path, kind: str = "") -> Any:
         raise FormatError("its path is not UTF-8, which ITK needs. Rename the file or its folder.")
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
-    reader.SetImageIO(kind or ("NrrdImageIO" if compressed.is_nrrd(path) else "MetaImageIO"))
+    reader.SetImageIO(kind or ("NrrdImageIO" if is_nrrd(path) else "MetaImageIO"))
     reader.ReadImageInformation()
     return reader
 
@@ -73,10 +74,19 @@ def load(path: Path, channels: int | None, kind: str = "") -> tuple[np.ndarray, 
     return _channels_first(_voxels(path, reader), grid, components), grid, reader
 
 
+def dicom_grid(path: Path) -> Grid:
+    """Where programs built on ITK take the voxels of a DICOM file to lie."""
+    reader = _reader(path, "GDCMImageIO")
+    return _grid(reader, reader.GetNumberOfComponents(), None)
+
+
 def from_image(image: Any, channels: int | None) -> Stored:
     """A SimpleITK image, as `read` gives its file. The array may be a read-only view, valid while `image` lives."""
     components = image.GetNumberOfComponentsPerPixel()
     grid = _grid(image, components, channels)
+    keys = [key for axis in range(4) if image.HasMetaDataKey(key := f"NRRD_units[{axis}]")]
+    if keys:  # of a file's units, ITK passes on only these
+        grid = Statement(False, [*map(str, image.GetSpacing())], [*map(image.GetMetaData, keys)]).grid(grid)
     voxels = sitk.GetArrayViewFromImage(image)
     # ITK counts a complex number as two components, and NumPy as one.
     return Stored(_channels_first(voxels, grid, 1 if voxels.dtype.kind == "c" else components), grid)
@@ -111,7 +121,8 @@ def _from_layers(layers: np.ndarray, header: dict[str, str]) -> tuple[np.ndarray
 
 
 def read(path: Path, label: bool, channels: int | None) -> Stored:
-    array, grid, reader = load(path, channels)
+    array, raw, reader = load(path, channels)
+    grid = statement_of(path).grid(raw)
     header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys() if key.startswith("Segment")}
     if "Segment0_Name" not in header:
         return Stored(array, grid)
@@ -120,7 +131,10 @@ def read(path: Path, label: bool, channels: int | None) -> Stored:
 
 
 def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
-    axes = min(_reader(like).GetDimension(), 3) if like else 3
+    axes = 3
+    if like:  # in the scan's own unit, so that the two also lie on each other in programs that ignore it
+        model = _reader(like)
+        axes, grid = min(model.GetDimension(), 3), _grid(model, 1, math.prod(model.GetSize()[3:]))
     voxels = array if axes == 3 else array[:, 0]
     image = sitk.GetImageFromArray(np.moveaxis(voxels, 0, -1) if len(array) > 1 else voxels[0], len(array) > 1)
     steps = grid.matrix[:3, 2::-1][:axes, :axes]
@@ -135,6 +149,8 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
     written = path.with_suffix(path.suffix.lower())  # ITK knows its suffixes in lower case only
     try:
         sitk.WriteImage(image, str(written), useCompression=True, compressionLevel=1)
+        if like:
+            restate(written, statement_of(like), axes, len(array) > 1)
         if array.size <= MAX_VOXELS:
             load(written, len(array))  # ITK does not report every failed write.
     except (RuntimeError, ValueError, EOFError):

@@ -1,6 +1,7 @@
 """NIfTI-1 and NIfTI-2. nibabel handles the header; the voxels go through ISA-L, which is several times zlib's speed."""
 
 import json
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ _XYZ = [2, 1, 0, 3]
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres, microns
 _HEADERS = {348: nibabel.Nifti1Header, 540: nibabel.Nifti2Header}
 _NAMES = b"fewseg segments 1 "  # starts the comment that names the classes of a prediction
+_SILENT = logging.Logger(__name__, logging.CRITICAL)
 _GEOMETRY = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -33,15 +35,28 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         start = file.peek(4)[:4]
         if not (kind := _HEADERS.get(min(int.from_bytes(start, "little"), int.from_bytes(start, "big")))):
             raise FormatError("it does not start as a NIfTI file does. Copy or export it again.")
-        yield kind.from_fileobj(file), file
+        header = kind.from_fileobj(file, check=False)
+        sizes = header["pixdim"][1:4].copy()
+        header.check_fix(_SILENT)
+        header["pixdim"][1:4] = np.abs(sizes)  # nibabel would call a size of 0, which means unknown, 1
+        yield header, file
 
 
 def _grid(header: Any, shape: tuple[int, ...]) -> Grid:
     mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    sizes = header["pixdim"][3:0:-1]
+    known = np.isfinite(sizes) & (sizes > 0) & [header["dim"][0] > 2, True, True]
     if not (header["sform_code"] or header["qform_code"]):
-        return Grid.plain(shape, mm * np.where(header["pixdim"] > 0, header["pixdim"], 1)[3:0:-1])
+        untouched = not header["xyzt_units"] % 8 and (sizes == 1).all()
+        return Grid.plain(shape, None if untouched else mm * sizes * known)
+    if header["sform_code"]:
+        stated = 3 if header["dim"][0] > 2 else 2
+    else:
+        stated = 3 if known.all() else 2 if known[1:].all() else 0
+    header = header.copy()
+    header["pixdim"][3:0:-1] = np.where(sizes > 0, sizes, 1)  # the stand-in of the programs that labels are drawn in
     to_patient = np.diag([mm, mm, mm, 1]) @ _RAS
-    grid = Grid(shape, to_patient @ header.get_best_affine()[:, _XYZ])
+    grid = Grid(shape, to_patient @ header.get_best_affine()[:, _XYZ], stated=stated)
     if header["sform_code"] and header["qform_code"]:
         with suppress(ValueError):  # not a rotation
             return grid.or_else(to_patient @ header.get_qform()[:, _XYZ])
@@ -84,7 +99,11 @@ def read(path: Path, label: bool, channels: int | None) -> Stored:
 def _header_of(image: Any) -> Any:
     """The NIfTI header that `image` would be saved with. Its own may lag behind its affine."""
     kind = type(image) if isinstance(image, nibabel.Nifti1Pair) else nibabel.Nifti1Image
-    return kind.from_image(image).header
+    header = kind.from_image(image).header
+    if not header["sform_code"] and (name := image.get_filename()):
+        with suppress(OSError, FormatError), _opened(Path(name)) as (stored, _):  # loading turned each size of 0 into 1
+            header["pixdim"][(stored["pixdim"] == 0) & (header["pixdim"] == 1)] = 0
+    return header
 
 
 def from_image(image: Any, channels: int | None) -> Stored:
@@ -132,6 +151,8 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
         header.set_xyzt_units("mm")
         header.set_qform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
         header.set_sform(_RAS @ grid.matrix[:, _XYZ], int(grid.oriented))
+        if not grid.spacing:
+            header["pixdim"][3:0:-1] = [size or 0 for size in grid.sizes]
     dtype = np.float32 if array.dtype == np.float16 else array.dtype  # NIfTI has no half precision
     header.set_data_dtype(dtype)
     if segments:

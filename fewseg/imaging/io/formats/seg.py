@@ -10,7 +10,7 @@ import pydicom
 
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.io.formats import CUT_SHORT, FormatError, Stored, check_size
-from fewseg.imaging.io.formats.dicom_headers import frame_fields, stack_grid
+from fewseg.imaging.io.formats.dicom_geometry import frame_places, normal_of, of_frames, pixel_of, stack_grid
 from fewseg.imaging.io.formats.segments import flattened
 
 VALUE_NOTE = "fewseg label value "
@@ -26,10 +26,22 @@ def _values(segments: list[Any]) -> dict[int, int]:
     return dict(zip(numbers, values if len(set(values)) == len(numbers) else numbers, strict=True))
 
 
+def _by_reference(header: Any) -> tuple[Grid, list[int], bool]:
+    """As `_stack`, for an image with no place in the patient, such as a radiograph: frames name their source frame."""
+    sources = [(item.get("SourceImageSequence") or [{}])[0] for item in of_frames(header, "DerivationImageSequence")]
+    if len({source.get("ReferencedSOPInstanceUID") for source in sources}) > 1:
+        raise FormatError("it labels several images and does not say where they lie. Export a SEG for each image.")
+    slices = [int(source.get("ReferencedFrameNumber") or 1) - 1 for source in sources]
+    pixel = pixel_of([header])
+    return Grid.plain((max(slices) + 1, header.Rows, header.Columns), pixel and (None, *pixel)), slices, False
+
+
 def _stack(header: Any) -> tuple[Grid, list[int], bool]:
     """An even stack that has a slice for every frame; each frame's slice; and whether the step had to be guessed."""
-    directions, positions, measures = frame_fields(header)
-    heights = positions @ np.cross(directions[:3], directions[3:])
+    if not (place := frame_places(header)) or not (pixel := pixel_of([header])):
+        return _by_reference(header)
+    (directions, positions), measures = place, of_frames(header, "PixelMeasuresSequence")[0]
+    heights = positions @ normal_of(directions)
     low, high = int(heights.argmin()), int(heights.argmax())
     heights -= heights[low]
     gaps = np.diff(np.sort(heights))
@@ -45,8 +57,8 @@ def _stack(header: Any) -> tuple[Grid, list[int], bool]:
             break
     else:
         raise FormatError("its frames are unevenly spaced. Export it again on the slices of one evenly spaced series.")
-    along = (positions[high] - positions[low]) / last if last else np.cross(directions[:3], directions[3:]) * step
-    grid = stack_grid((last + 1, header.Rows, header.Columns), positions[low], along, directions, measures.PixelSpacing)
+    along = (positions[high] - positions[low]) / last if last else normal_of(directions) * step
+    grid = stack_grid((last + 1, header.Rows, header.Columns), positions[low], along, directions, pixel)
     return grid, np.rint(places).astype(int).tolist(), step != stated
 
 
