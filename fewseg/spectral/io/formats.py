@@ -6,7 +6,7 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -28,6 +28,23 @@ class Entry:
     header: Any = None
     linked: bool = False
     """Whether the data lie in other files that this one names."""
+    bad_bins: tuple[int, ...] = ()
+    """The bins that the file marks as unusable."""
+
+
+def _calibrated(entry: Entry, gain: Any, offset: Any) -> Entry:
+    """`entry` in the unit that its file states. The mark of no data is a stored value, so it becomes NaN first."""
+    if np.all(gain == 1) and np.all(offset == 0):
+        return entry
+
+    def load() -> np.ndarray:
+        stored = entry.load()
+        values = stored * np.float32(gain) + np.float32(offset)
+        if entry.no_data is not None:
+            values[stored == entry.no_data] = np.nan
+        return values
+
+    return replace(entry, load=load, no_data=None)
 
 
 def _npy(path: Path, limit: int) -> dict[str, Entry]:
@@ -54,6 +71,11 @@ def _npz(path: Path, limit: int) -> dict[str, Entry]:
     return found
 
 
+def _number(attributes: Any, key: str) -> float | None:
+    value = np.asarray(attributes.get(key))
+    return float(value.item()) if value.size == 1 and value.dtype.kind in "iuf" else None
+
+
 def _hdf5(path: Path, limit: int, matlab: bool = False) -> dict[str, Entry]:
     import h5py
 
@@ -66,7 +88,9 @@ def _hdf5(path: Path, limit: int, matlab: bool = False) -> dict[str, Entry]:
     def note(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.dtype.kind in "biuf" and item.shape and not name.startswith("#"):
             shape, linked = item.shape[:: -1 if matlab else 1], bool(item.external or item.is_virtual)
-            found[name] = Entry(shape, item.dtype.itemsize, partial(load, name), linked=linked)
+            mark, gain, offset = (_number(item.attrs, key) for key in ("_FillValue", "scale_factor", "add_offset"))
+            entry = Entry(shape, item.dtype.itemsize, partial(load, name), no_data=mark, linked=linked)
+            found[name] = _calibrated(entry, gain or 1, offset or 0)
 
     with h5py.File(path, locking=False) as file:
         file.visititems(note)
@@ -154,9 +178,19 @@ def _envi(path: Path, limit: int) -> dict[str, Entry]:
     cube = envi.open(str(path.resolve()))
     if Path(cube.filename).stat().st_size < cube.offset + np.prod(cube.shape, dtype=float) * cube.sample_size:
         raise ValueError(f"{Path(cube.filename).name} is shorter than the header says")
-    mark = cube.metadata.get("data ignore value")
+
+    def of_bands(key: str, default: float) -> np.ndarray:
+        values = np.array(cube.metadata.get(key, [default] * cube.nbands), float).ravel()
+        if len(values) != cube.nbands:
+            raise ValueError(f"its {key} has {len(values)} entries for {cube.nbands} bands. Mend the header")
+        return values
+
+    mark, bad = cube.metadata.get("data ignore value"), tuple(np.flatnonzero(of_bands("bbl", 1) == 0).tolist())
     load = partial(cube.open_memmap, interleave="bip")
-    return {"": Entry(cube.shape, cube.sample_size, load, -1, None if mark is None else float(mark))}
+    entry = Entry(cube.shape, cube.sample_size, load, -1, None if mark is None else float(mark), bad_bins=bad)
+    gain, offset = of_bands("data gain values", 1), of_bands("data offset values", 0)
+    # A reflectance scale factor is left: it is the same for every band, and stored models were fitted without it.
+    return {"": _calibrated(entry, gain, offset)}
 
 
 def _text(path: Path, limit: int) -> dict[str, Entry]:
@@ -167,11 +201,9 @@ def _text(path: Path, limit: int) -> dict[str, Entry]:
 
 
 def _png(path: Path, limit: int) -> dict[str, Entry]:
-    from PIL import Image
-
     from fewseg.imaging.io.formats import raster
 
-    with Image.open(path) as picture:
+    with raster.open_picture(path) as picture:
         shape = picture.size[::-1]
     return {"": Entry(shape, 4, lambda: raster.read(path, True, None).array[0, 0])}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from math import prod
 from os import PathLike
 from pathlib import Path
@@ -167,6 +168,21 @@ def _stack(paths: list[Path], parts: list[Entry], settings: SpectralSettings, co
     return values
 
 
+def _bad_bins(parts: list[Entry]) -> set[int]:
+    """Those of one stack, or of a file a bin."""
+    return {index for index, part in enumerate(parts) if part.bad_bins} if parts[1:] else {*parts[0].bad_bins}
+
+
+def _marked_alike(parts: list[Entry], mark: float | None) -> list[Entry]:
+    """Where a file has another mark of no data than `mark`, which the image has for all, NaN takes its place."""
+
+    def load(part: Entry) -> np.ndarray:
+        stored = part.load()
+        return np.where(stored == part.no_data, np.float32(np.nan), stored)
+
+    return [part if part.no_data in (None, mark) else replace(part, load=partial(load, part)) for part in parts]
+
+
 def load_bins(
     bins: Source, air: Source | None = None, settings: SpectralSettings | None = None, limit: int | None = None
 ) -> Bins:
@@ -192,16 +208,16 @@ def load_bins(
     paths, air_paths = paths_of(bins), paths_of(air) if air else []
     parts, air_parts = ([_entry(path, settings.variable, limit) for path in each] for each in (paths, air_paths))
     _check_size(paths[0], parts + air_parts, limit)
-    values = _stack(
-        paths, parts, settings, len(settings.edges) - 1 if settings.edges and len(parts[0].shape) > 2 else None
-    )
+    count = len(settings.edges) - 1 if settings.edges and len(parts[0].shape) > 2 else None
+    values = _stack(paths, _marked_alike(parts, parts[0].no_data), settings, count)
     try:
-        return Bins(
-            values,
-            _stack(air_paths, air_parts, settings, len(values)) if air else None,
-            parts[0].no_data,
-            parts[0].header,
-        )
+        flat = _stack(air_paths, _marked_alike(air_parts, None), settings, len(values)) if air else None
+        image = Bins(values, flat, parts[0].no_data, parts[0].header)
+        if not (bad := sorted(_bad_bins(parts) | _bad_bins(air_parts or parts))):
+            return image
+        if len(bad) == len(values):
+            raise FewsegError("its header marks every band as bad. Mend its bbl.")
+        return replace(image, values=np.delete(values, bad, 0), air=None if flat is None else np.delete(flat, bad, 0))
     except FewsegError as error:
         raise FewsegError(f"{paths[0]}: {error}") from None
 

@@ -207,3 +207,21 @@ def test_pickles_and_unfitting_masks_are_refused(tmp_path):
         load_mask(np.ones((30, 24)), (24, 30))
     with pytest.raises(FewsegError, match="whole numbers"):
         load_mask(CUBE[0], (24, 30))
+
+
+def test_envi_bad_bands_are_left_out_of_the_bins_and_the_air_scan(tmp_path):
+    good = np.arange(len(CUBE)) % 4 != 1
+    envi.save_image(str(tmp_path / "a.hdr"), LAST, metadata={"bbl": good.astype(int).tolist()})
+    np.save(tmp_path / "air.npy", 2 * CUBE)
+    bins = load_bins(tmp_path / "a.hdr", air=tmp_path / "air.npy")
+    assert np.array_equal([bins.values, bins.air], [CUBE[good], 2 * CUBE[good]])
+
+
+def test_stated_gains_and_marks_of_no_data_are_applied(tmp_path):
+    gains, mark = np.arange(1, len(CUBE) + 1), CUBE[0, 0, 0]
+    marked = np.where(mark == CUBE, np.nan, CUBE)
+    envi.save_image(str(tmp_path / "a.hdr"), LAST, metadata={"data gain values": gains, "data ignore value": mark})
+    assert np.array_equal(load_bins(tmp_path / "a.hdr").values, (marked.T * gains).T, equal_nan=True)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=CUBE).attrs.update({"_FillValue": mark, "scale_factor": 2, "add_offset": 1})
+    assert np.array_equal(load_bins(tmp_path / "a.h5").values, 2 * marked + 1, equal_nan=True)
