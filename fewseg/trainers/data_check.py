@@ -9,7 +9,7 @@ import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import DataSettings, open_dataset
-from fewseg.imaging.geometry import canonical_sizes
+from fewseg.imaging.geometry import canonical_sizes, canonical_steps
 from fewseg.imaging.naming import some
 from fewseg.imaging.planning.plan import PlanSettings
 from fewseg.imaging.planning.planner import make_plan
@@ -19,11 +19,11 @@ from fewseg.trainers.presets import preset_of, source_of, stated
 
 
 class Spread(TypedDict):
-    """Over the cases, each along (z, y, x)."""
+    """Over the cases, each along (z, y, x); None along an axis for which no case states it."""
 
-    min: list[float]
-    median: list[float]
-    max: list[float]
+    min: list[float | None]
+    median: list[float | None]
+    max: list[float | None]
 
 
 class DataReport(TypedDict):
@@ -79,10 +79,14 @@ def _settings(data: Path | str, given: dict[str, Any]) -> _Checked:
     return validated(_Checked, {key: whole[key] for key in _Checked.model_fields if key in whole})
 
 
-def _spread(triples: Sequence[Sequence[float]]) -> Spread | None:
-    if not triples:
+def _spread(triples: Sequence[Sequence[float | None]]) -> Spread | None:
+    axes = [[value for value in axis if value] for axis in zip(*triples, strict=True)]
+    if not any(axes):
         return None
-    low, median, high = np.percentile(triples, [0, 50, 100], axis=0, method="lower").round(4).tolist()
+    low, median, high = (
+        [np.percentile(axis, share, method="lower").round(4).item() if axis else None for axis in axes]
+        for share in (0, 50, 100)
+    )
     return {"min": low, "median": median, "max": high}
 
 
@@ -120,7 +124,7 @@ def check(
         "channels": cases[0].channels if cases else None,
         "modalities": dict(Counter(case.modality for case in cases if case.modality)),
         "sizes": _spread([shape for shape, _ in sizes]),
-        "spacings": _spread([spacing for _, spacing in sizes if spacing]),
+        "spacings": _spread([canonical_steps(case.grid) for case in cases]),
         "intensities": [min(case.low for case in cases), max(case.high for case in cases)] if cases else None,
         "split": dataset.split(),
         "patients": {part: len({case.patient for case in members}) for part, members in parts.items()},

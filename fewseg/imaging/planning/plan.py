@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.geometry import Grid, canonical, canonical_sizes, times
+from fewseg.imaging.geometry import Grid, canonical, canonical_sizes, canonical_steps, times
 from fewseg.settings import Settings
 
 Scaling = Literal["percentile", "slice"]
@@ -78,6 +78,8 @@ class Layout(Settings):
         """The shape of a `view`, and its spacing if known."""
         shape, spacing = canonical_sizes(grid)
         first = _slice_axis(shape, spacing) if self.dims == 2 else 0
+        if self.dims == 2 and first == 0 and not spacing and all(pixel := canonical_steps(grid)[1:]):
+            spacing = (1.0, *filter(None, pixel))  # frames with no step between them, which slices do not need
         order = [first, *(axis for axis in range(3) if axis != first)]
         limits = (*[max(shape)] * 3, *(self.crop or ()))[-3:]
         kept = tuple(min(shape[axis], limit) for axis, limit in zip(order, limits, strict=True))

@@ -37,7 +37,7 @@ def label_image(model: "Model", image: Any, spacing: Spacing, *, may_guess: bool
     """The user's label values, as an object like `image`. With `may_guess`, an array may lack its spacing."""
     chosen = validated(LabellingOptions, options)
     scan, wrap = read_in_memory(image, model.plan.channels, spacing)
-    if model.plan.spacing and not scan.grid.spacing and not may_guess:
+    if model.plan.spacing and isinstance(image, np.ndarray) and spacing is None and not may_guess:
         raise FewsegError(
             f"The model works at {times(model.plan.spacing)} mm, and an array does not say how large its voxels are. "
             "Give spacing=(z, y, x) in mm, or (y, x) for a slice; or give a SimpleITK or nibabel image."
