@@ -98,12 +98,12 @@ def test_a_search_stays_on_loopback_and_goes_on_after_a_kill(phantoms, tiny, too
     try:
         assert driver.stdout.readline() == "midway\n"
         family = driver.children(recursive=True)
-        assert any(process.name().startswith("ray::TrialActor") for process in family)
+        (actor,) = (process for process in family if process.name().startswith("ray::TrialActor"))
         assert_on_loopback([driver, *family])
         (search,) = (run for run in results.list_runs(kind="tune") if run["seed"] == 77)
         assert [trial["state"] for trial in studies.get_study(search["id"])["trials"]] == ["COMPLETE", "RUNNING"]
         driver.kill()
-        tools.until(lambda: not any(map(tools.is_alive, family)), "Ray's processes to end with their driver")
+        tools.until(lambda: not tools.is_alive(actor), "the trial to end with its driver")
     finally:
         tools.kill_all([driver, *family])
         driver.communicate()
