@@ -3,12 +3,18 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fewseg.errors import FewsegError, unknown
+
+
+def _choices(kind: Any) -> dict[str, int]:
+    """The numbers among which a setting chooses, by their text. pydantic takes any other number in quotes by itself."""
+    literals = [part for part in (kind, *get_args(kind)) if get_origin(part) is Literal]
+    return {str(choice): choice for part in literals for choice in get_args(part) if type(choice) is int}
 
 
 class Settings(BaseModel):
@@ -26,6 +32,8 @@ class Settings(BaseModel):
                 kind = cls.model_fields[key].annotation
                 if value is True and {int, float} & {kind, *get_args(kind)}:  # pydantic would take it for 1
                     raise ValueError(f"{key} is a number, not on or off.")
+                if isinstance(value, str) and value.strip() in (choices := _choices(kind)):
+                    values = {**values, key: choices[value.strip()]}
         return values
 
     @classmethod

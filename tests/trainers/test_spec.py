@@ -94,3 +94,8 @@ def test_an_ambiguous_settings_file_is_refused(tmp_path, content, message):
     (tmp_path / "job.yaml").write_bytes(content)
     with pytest.raises(FewsegError, match=message):
         resolve_spec("data", config=tmp_path / "job.yaml")
+
+
+def test_a_number_in_quotes_is_taken_where_it_is_one_of_few(tmp_path):
+    (tmp_path / "job.yaml").write_text('plan: {dims: "2"}')
+    assert resolve_spec("data", config=tmp_path / "job.yaml").plan.dims == 2
