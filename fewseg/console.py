@@ -1,17 +1,37 @@
 """Messages and progress, on standard error so that standard output can be parsed."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
+from rich.text import Text
 
 T = TypeVar("T")
 
-# No markup: messages hold users' file and class names.
-console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+# Those of ASCII and Latin-1, the line and paragraph separators, and those that reverse the direction of text.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
+
+
+def printable(name: str) -> str:
+    """`name` with a space for its control characters, which would break a table or give orders to a terminal."""
+    return " ".join(filter(None, _CONTROLS.split(name))) or "_" * bool(name)
+
+
+class PlainConsole(Console):
+    """Shows text as it is, with no markup and no control character but newlines: messages hold users' names."""
+
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.expandtabs().split("\n"))), **options)
+
+
+console = PlainConsole(stderr=True)
 
 
 def say(message: str, style: str | None = None) -> None:

@@ -4,9 +4,10 @@ import json
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 
 from fewseg import __version__
+from fewseg.console import PlainConsole
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -18,7 +19,7 @@ def emit(result: Any, as_json: bool, *view: RenderableType) -> None:
     if as_json:
         print(json.dumps(result, default=str, allow_nan=False))
         return
-    out = Console(markup=False, emoji=False, highlight=False)
+    out = PlainConsole()
     for part in view:
         out.print(part, soft_wrap=isinstance(part, str))
 

@@ -1,12 +1,14 @@
 """The user's label values, and the class indices that networks and metrics work on."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import count
 from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from fewseg.console import printable
 from fewseg.errors import FewsegError, unknown
 from fewseg.imaging.naming import composed
 from fewseg.settings import Settings
@@ -33,6 +35,11 @@ class ClassTable(Settings):
     """Whether slices with no label at all become IGNORE."""
     segments: dict[str, int] = Field(default_factory=dict)
     """The value of each named segment, whichever number a file stores it under."""
+
+    @field_validator("names")
+    @classmethod
+    def _printable(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(printable, names))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -82,8 +89,13 @@ def values_in(labels: np.ndarray) -> list[int]:
     return (np.flatnonzero(np.bincount(starts)) if starts.dtype == np.uint8 else np.unique(starts)).tolist()
 
 
+def name_for(value: int) -> str:
+    """What a value that nobody has named is called."""
+    return f"#{value - COLOUR:06x}" if COLOUR <= value < 2 * COLOUR else f"class {value}"
+
+
 def segment_key(name: str) -> str:
-    return " ".join(composed(name).split()).casefold()
+    return " ".join(composed(printable(name)).split()).casefold()
 
 
 def number_segments(files: Iterable[Mapping[int, str]], names: Mapping[int, str]) -> dict[str, int]:
@@ -102,26 +114,35 @@ def build_table(
     names: Mapping[int, str],
     choice: Choice | None = None,
     not_labelled: int | None = None,
+    background: int | None = None,
     **rest: object,
 ) -> ClassTable:
-    """The table for labels that hold the values `found`, after picking and merging as `choice` says."""
+    """The table for labels that hold the values `found`, after picking and merging as `choice` says.
+
+    `background` is a value that stands for 0, and is a class only if `choice` names it.
+    """
     known = sorted(set(found) - {0, not_labelled})
+    classes = [value for value in known if value != background]
 
     def name_of(value: int) -> str:
-        return names.get(value) or (f"#{value - COLOUR:06x}" if COLOUR <= value < 2 * COLOUR else f"class {value}")
+        return names.get(value) or name_for(value)
 
-    def value_of(member: int | str) -> int:
-        by_name = {segment_key(name_of(value)): value for value in [*names, *known]}
-        value = by_name.get(segment_key(member)) if isinstance(member, str) else member
-        if value is None:
-            raise FewsegError(f"data.classes: {unknown('class', str(member), by_name)}")
-        return value
+    by_name = {segment_key(name_of(value)): value for value in [*names, *known]}
+
+    def values_of(member: int | str) -> list[int]:
+        if not isinstance(member, str):
+            return [member]
+        if (key := segment_key(member)) in by_name:
+            return [by_name[key]]
+        if "*" in key and (alike := [value for value in classes if fnmatchcase(segment_key(name_of(value)), key)]):
+            return alike
+        raise FewsegError(f"data.classes: {unknown('class', member, by_name)}")
 
     wanted: Sequence[tuple[str | None, Group]]
-    wanted = list(choice.items()) if isinstance(choice, dict) else [(None, group) for group in choice or known]
+    wanted = list(choice.items()) if isinstance(choice, dict) else [(None, group) for group in choice or classes]
     values, titles, merged = [0], ["background"], dict[int, int]()
     for title, group in wanted:
-        members = [value_of(member) for member in (group if isinstance(group, list) else [group])]
+        members = [value for member in (group if isinstance(group, list) else [group]) for value in values_of(member)]
         if members == [0]:
             continue
         if not set(members) & set(known) or 0 in members:
@@ -129,8 +150,12 @@ def build_table(
         if twice := set(members) & {*values, *merged}:
             raise FewsegError(f"data.classes names {min(twice)} twice. A value can belong to one class only.")
         values.append(members[0])
+        if not title and isinstance(group, str) and segment_key(group) not in by_name:
+            title = group.strip("*_- ") or "object"
         titles.append(title or " + ".join(map(name_of, members)))
         merged |= dict.fromkeys(members[1:], members[0])
+    if background and rest.get("sparse") and background not in (*values, *merged):
+        merged[background] = 0  # blank slices are told from those with a class that was not picked
     if min(values) < 0:
         raise FewsegError(
             f"The labels hold the negative value {min(values)}. "

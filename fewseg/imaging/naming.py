@@ -1,9 +1,9 @@
-"""Case names: which label belongs to which image, which cases are one patient's, and listing them in messages."""
+"""Names: which label is which image's, which cases one patient's, which masks one class's; and listing them."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _IMAGE = r"images?|imaging|img|data|volumes?|scans?"
 _LABEL = r"labels?|labelmap|lbl|masks?|segs?|segmentations?|gt|ground[ _-]?truth|annotations?"
@@ -15,6 +15,14 @@ _PATIENT = (
     re.compile(r"(sub-[a-z\d]+)_", re.I),
     re.compile(r"(.*?\d.*?)[ _.-](?:(?:frame|slice|ses|session|visit|phase|tp|echo)[ _-]?\d+|E[DS]\b)", re.I),
 )
+_NUMBERED = re.compile(r"(.*[^\W\d_]{3})[ _.-]*\(?\d+\)?")
+# Things of which each number is a class of its own.
+_NUMBERS_ARE_CLASSES = re.compile(
+    r"(?<![a-z])(rib|vertebra|dis[ck]|tooth|teeth|metacarp|metatars|phalan|finger|toe|lobe|segment|level|station|zone"
+    r"|layer|grade|gleason|type|class|label|organ|structure|tissue|region|area)",
+    re.I,
+)
+_LABEL_STUDIO = re.compile(r".*annotation-\d+-by-.+?-(?:tag|\w*labels?)-(.+)-\d+")
 
 
 def composed(text: str) -> str:
@@ -26,6 +34,19 @@ def composed(text: str) -> str:
 
 def names_a_label(name: str) -> bool:
     return bool(_NAMES_A_LABEL.search(name))
+
+
+def family_of(name: str) -> str:
+    """`lesion` for `lesion_2`, whose number may count objects; any other name, such as `rib_2`, as it is."""
+    numbered = _NUMBERED.fullmatch(name)
+    return numbered[1] if numbered and not _NUMBERS_ARE_CLASSES.search(name) else name
+
+
+def class_of_mask(name: str, others: Collection[str]) -> str:
+    """The class of one of a case's masks. Label Studio numbers every stroke, and others all but the first."""
+    if stroke := _LABEL_STUDIO.fullmatch(name):
+        return stroke[1]
+    return family_of(name) if family_of(name) in others else name
 
 
 def pair(names: Iterable[str], others: Iterable[str]) -> dict[str, str]:

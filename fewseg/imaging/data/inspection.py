@@ -14,6 +14,7 @@ from fewseg.console import track
 from fewseg.errors import FewsegError
 from fewseg.files import cache_path
 from fewseg.imaging.cache import read_cached, write_cached
+from fewseg.imaging.data.label_survey import survey
 from fewseg.imaging.geometry import Grid, canonical
 from fewseg.imaging.io.formats import family
 from fewseg.imaging.io.labels import LabelMap, read_label
@@ -23,7 +24,7 @@ from fewseg.imaging.io.sources import Source, is_hdf5, stamp_of
 T = TypeVar("T")
 R = TypeVar("R")
 Facts = dict[str, Any]
-FORMAT = 3
+FORMAT = 4
 _CACHED = 1 << 17  # voxels that stay in the processor's cache
 _THREADS = 4  # each holds a whole scan
 
@@ -78,7 +79,7 @@ def contents(label: LabelMap) -> Facts:
 
 def label_facts(source: Source, grid: Grid) -> Facts:
     label = read_label(source, grid)
-    return contents(label) | {"digest": label_digest(label)}
+    return contents(label) | survey(label) | {"digest": label_digest(label)}
 
 
 def _inspect_file(job: tuple[Source, Grid | None]) -> Facts:

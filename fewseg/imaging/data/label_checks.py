@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.classes import ClassTable, build_table, number_segments, segment_key
+from fewseg.imaging.classes import ClassTable, build_table, name_for, number_segments, segment_key
 from fewseg.imaging.data.inspection import Facts
+from fewseg.imaging.data.label_meaning import find_background, require_classes
 from fewseg.imaging.data.layouts.listing import Listing
 from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.io.labels import renumbering
@@ -19,23 +20,34 @@ def values_of(facts: Facts, numbers: Mapping[str, int]) -> set[int]:
 
 
 def class_table(
-    labels: Sequence[Facts], numbers: dict[str, int], names: Mapping[int, str], settings: DataSettings, notes: list[str]
+    truths: Sequence[Facts],
+    numbers: dict[str, int],
+    names: Mapping[int, str],
+    settings: DataSettings,
+    notes: list[str],
+    predictions: Sequence[Facts] = (),
 ) -> ClassTable:
-    """The classes of some label maps. Of two spellings of a segment's name, the later map's is taken."""
+    """The classes of some label maps. Of two spellings of a segment's name, the truth's is taken."""
+    require_classes(truths, names, settings)
+    if background := find_background(truths, names, settings):
+        notes.append(f"The background of the masks is {name_for(background)}; in predictions it is 0 (black).")
+    labels = [*predictions, *truths]
     segments = (name for facts in labels for _, name in facts["segments"] if segment_key(name) in numbers)
     names = {numbers[segment_key(name)]: name for name in segments} | dict(names)
     held = [values_of(facts, numbers) for facts in labels]
     found = set().union(*held) - {0, settings.not_labelled}
     choice = settings.classes
-    if not choice and 255 in found and 255 not in names:
-        if found == {255}:
+    if not choice and 255 in found and 255 not in (*names, background):
+        if found - {background} == {255}:
             notes.append("The masks are binary, 0 and 255; predictions will be too.")
         elif found == {1, 255} and not any({1, 255} <= values for values in held):
             choice = {names.get(1, "class 1"): [1, 255]}
             notes.append("Some binary masks use 1 and others 255. They are one class, written as 1.")
         else:
             notes.append("The value 255 is taken as a class. If it means 'not labelled', set data.not_labelled=255.")
-    return build_table(found, names, choice, settings.not_labelled, sparse=settings.sparse, segments=numbers)
+    return build_table(
+        found, names, choice, settings.not_labelled, background, sparse=settings.sparse, segments=numbers
+    )
 
 
 def palette_clash(labels: Mapping[str, Facts]) -> str | None:

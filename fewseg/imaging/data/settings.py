@@ -20,7 +20,8 @@ class DataSettings(Settings):
     patient_pattern: str | None = None
     """A regular expression that finds the patient in a case's name, such as `^(\\d+)_`."""
     classes: Choice | None = None
-    """The classes to learn, by value or name: `[1, 3]` picks two, and `{hips: [2, 3]}` merges and names."""
+    """The classes to learn, by value or name: `[1, 3]` picks two, and `{hips: [2, 3]}` merges and names.
+    A `*` in a name stands for any text, so `["*"]` merges all."""
     not_labelled: int | None = None
     """The label value of voxels that nobody has judged. They count in no loss and no score."""
     sparse: bool = False

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from fewseg.console import printable
 from fewseg.errors import FewsegError
 from fewseg.imaging.io.formats import SUFFIXES, stem_of, suffix_of
 from fewseg.imaging.io.sources import Input, Source, dicom_among, entries, is_dicom
@@ -56,7 +57,9 @@ def list_scans(folder: Path, *, split_series: bool = False, labels: bool = False
         found, dicom = [], dicom_among(paths)
         for path in paths:
             if path.is_dir():
-                found += subfolder(path, above) if path.resolve() not in above else []
+                # A link to a folder further up would bring in all that lies beside this one, such as the labels.
+                loops = any(outer.is_relative_to(path.resolve()) for outer in above)
+                found += [] if loops else subfolder(path, above)
             elif SUFFIXES.get(suffix_of(path), "dicom") != "dicom":
                 found.append(Input(stem_of(path), Source((path,))))
         if labels:
@@ -74,7 +77,7 @@ def list_scans(folder: Path, *, split_series: bool = False, labels: bool = False
             return [Input(path.name, inner[0].source)]
         return [Input(i.name if i.name.startswith(path.name) else f"{path.name}_{i.name}", i.source) for i in inner]
 
-    return inside(folder, entries(folder), (folder.resolve(),))
+    return inside(folder, entries(folder), (folder.resolve(), folder.absolute().parent.resolve()))
 
 
 def by_name(scans: Iterable[Input], problems: list[str]) -> dict[str, Source]:
@@ -85,13 +88,21 @@ def by_name(scans: Iterable[Input], problems: list[str]) -> dict[str, Source]:
     return sources
 
 
+def _with_strokes(name: str, labels: dict[str, Source]) -> Source:
+    """Take `name` out of `labels`; if it is like a_mask, then with a_mask_1, a_mask_2 and so on, which add to it."""
+    source = labels.pop(name)
+    while name.casefold().endswith("mask") and (further := labels.pop(f"{name}_{len(source.paths)}", None)):
+        source = Source((*source.paths, further.paths[0]), "strokes")
+    return source
+
+
 def pair_labels(cases: Iterable[str], labels: Mapping[str, Source]) -> tuple[dict[str, Source], dict[str, Source]]:
     """The label of each case that has one, and the labels left over.
 
     Failing a label of its name, a case takes the folder of its name, which has a mask for each class.
     """
     cases, spare = list(cases), dict(labels)
-    found = {case: spare.pop(name) for case, name in pair(cases, spare).items()}
+    found = {case: _with_strokes(name, spare) for case, name in pair(cases, spare).items()}
     folders: dict[str, list[str]] = defaultdict(list)
     for name, source in spare.items():
         if folder := _folder_name(name, source.paths[0]):
@@ -103,7 +114,7 @@ def pair_labels(cases: Iterable[str], labels: Mapping[str, Source]) -> tuple[dic
 
 def _folder_name(name: str, path: Path) -> str:
     """What `list_scans` would call the folder of the scan that it calls `name`; empty for the folder that it lists."""
-    stem, folder = stem_of(path), path.parent.name
+    stem, folder = printable(stem_of(path)), printable(path.parent.name)
     return name[: -len(stem)] + folder if stem.startswith(folder) else name[: -len(stem) - 1]
 
 
@@ -141,13 +152,20 @@ def with_spacings(scans: Iterable[Input]) -> list[Input]:
     return [Input(item.name, spaced(item.source)) for item in scans]
 
 
+def _images_in(folder: Path) -> list[Input]:
+    """Of a data set, only the images. Layouts are built on this module, so they are imported late."""
+    from fewseg.imaging.data.layouts import images_of
+
+    return images_of(folder) or list_scans(folder, split_series=True)
+
+
 def find_scans(paths: Iterable[Path | str], channels: int = 1) -> list[Input]:
     """The scans that `paths` name or hold, for a model of `channels` channels."""
     found: list[Input] = []
     loose: dict[Path, list[Path]] = {}
     for path in (Path(path).expanduser() for path in paths):
         if path.is_dir():
-            if not (inside := list_scans(path, split_series=True)):
+            if not (inside := _images_in(path)):
                 raise FewsegError(f"{path} holds no scans. Known formats: DICOM, {', '.join(SUFFIXES)}.")
             found += inside
         elif not path.exists():

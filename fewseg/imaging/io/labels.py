@@ -121,5 +121,7 @@ def class_indices(label: LabelMap, classes: ClassTable) -> np.ndarray:
     if changes or indices.dtype != np.uint8 or any(classes.index(value) != value for value in label.values):
         indices = classes.encode(indices, changes)
     if classes.sparse:  # judged before picking classes: a slice with any class drawn on it has been looked at
-        indices[_ignore_blank_slices((label.array != 0).astype(np.uint8), label.grid) == IGNORE] = IGNORE
+        blank = [0, *(value for value, counts_as in classes.merged.items() if counts_as == 0)]
+        drawn = np.isin(label.array, blank, invert=True).astype(np.uint8)
+        indices[_ignore_blank_slices(drawn, label.grid) == IGNORE] = IGNORE
     return indices

@@ -15,6 +15,7 @@ from fewseg.imaging.io.finding import find_scans
 from fewseg.imaging.io.formats import FormatError, Stored, check_size, family, stem_of, suffix_of
 from fewseg.imaging.io.formats.segments import flattened
 from fewseg.imaging.io.sources import Input, Readable, Source, as_source, dicom_files, entries, is_picture, natural
+from fewseg.imaging.naming import class_of_mask
 
 __all__ = ["Input", "Source", "dicom_files", "entries", "find_scans", "natural", "read_scan", "read_stored"]
 
@@ -29,24 +30,40 @@ def _on_one_grid(path: Path, part: Stored, first: Path, grid: Grid) -> np.ndarra
 
 
 def _read_masks(folder: Path, paths: list[Path]) -> Stored:
-    """A file for each class, as TotalSegmentator writes them. The classes are numbered in the order of their names."""
-    named = [(stem_of(path).removeprefix(folder.name).strip(" _-.") or folder.name, path) for path in paths]
-    named.sort(key=lambda item: segment_key(item[0]))
+    """A file for each class or stroke, as TotalSegmentator and Label Studio write them. Classes go by the alphabet."""
+    stems = [stem_of(path).removeprefix(folder.name).strip(" _-.") or folder.name for path in paths]
+    classes = [class_of_mask(stem, stems) for stem in stems]
+    names = dict(enumerate(sorted(dict.fromkeys(classes), key=segment_key), 1))
+    values = {name: value for value, name in names.items()}
     first = _read_part(Source((paths[0],), channels=1), label=True)
     if len(paths) == 1 and (first.segments or len(values_in(first.array)) > 2):  # a whole label map, however named
         return first
 
     def masks() -> Iterator[tuple[int, int, np.ndarray]]:
-        for value, (_, path) in enumerate(named, 1):
+        for name, path in zip(classes, paths, strict=True):
             part = first if path == paths[0] else _read_part(Source((path,), channels=1), label=True)
             if len(part.array) > 1 or len(set(values_in(part.array)) - {0}) > 1:
                 raise FormatError(
                     f"its files are taken for a class each, and {path.name} holds several. Keep it alone."
                 )
-            yield value, 0, _on_one_grid(path, part, paths[0], first.grid)[0] != 0
+            yield values[name], 0, _on_one_grid(path, part, paths[0], first.grid)[0] != 0
 
-    names = {value: name for value, (name, _) in enumerate(named, 1)}
     return Stored(flattened(first.grid.shape, names, masks()), first.grid, segments=names)
+
+
+def _read_strokes(source: Source) -> Stored:
+    """One label map from several files that each hold a part of it."""
+    whole = _read_part(Source(source.paths[:1], channels=1), label=True)
+    array = whole.array
+    for path in source.paths[1:]:
+        part = _on_one_grid(path, _read_part(Source((path,), channels=1), label=True), source.paths[0], whole.grid)
+        if len(values := set(values_in(array)) | set(values_in(part))) > 2 or whole.segments:
+            raise FewsegError(
+                f"{path} is taken for a further part of {source.paths[0].name}, but the two are not masks of one "
+                f"class: they hold {len(values)} values. Merge them into one file, or remove one."
+            )
+        array = np.maximum(array, part)
+    return replace(whole, array=array)
 
 
 def _read_folder(source: Source, label: bool) -> Stored:
@@ -100,6 +117,8 @@ def read_stored(source: Source, label: bool) -> Stored:
     """The parts of a source put together, in this machine's byte order."""
     if len(source.paths) == 1 or source.parts == "dicom":
         stored = _read_part(source, label)
+    elif source.parts == "strokes":
+        stored = _read_strokes(source)
     else:
         stored = _read_part(Source(source.paths[:1]), label)
         with reading(source):

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fewseg.console import printable
 from fewseg.imaging.io.formats import SUFFIXES, suffix_of
 from fewseg.imaging.naming import composed
 
 
 @dataclass(frozen=True)
 class Source:
-    """A path for each channel, or for each slice. A folder is a DICOM series, or a label map with a file a class."""
+    """A path for each channel, slice or stroke. A folder is a DICOM series, or a label map with a file a class."""
 
     paths: tuple[Path, ...]
-    parts: Literal["channels", "slices", "dicom"] = "channels"
+    parts: Literal["channels", "slices", "strokes", "dicom"] = "channels"
     channels: int | None = None
     """How many channels are expected; only then is a fourth axis read as channels."""
     spacing: tuple[float, ...] | None = None
@@ -25,14 +26,17 @@ class Source:
 
     def __str__(self) -> str:
         if self.parts == "dicom":
-            return str(self.paths[0].parent)
-        return f"{self.paths[0]}" + (f" (and {len(self.paths) - 1} more)" if len(self.paths) > 1 else "")
+            return printable(str(self.paths[0].parent))
+        return printable(str(self.paths[0])) + (f" (and {len(self.paths) - 1} more)" if len(self.paths) > 1 else "")
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
     source: Source
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", printable(self.name))
 
 
 Readable = Source | Path | str | Sequence[Path | str]

@@ -14,6 +14,7 @@ from fewseg.files import require_paths
 from fewseg.imaging.classes import IGNORE, Choice, ClassTable, number_segments, segment_key
 from fewseg.imaging.data.inspection import Facts, contents, in_parallel
 from fewseg.imaging.data.label_checks import class_table, palette_clash
+from fewseg.imaging.data.label_survey import survey
 from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.geometry import covering
 from fewseg.imaging.io.formats import MAX_VOXELS
@@ -54,7 +55,7 @@ def _classes(
     for segments in (dict(facts["segments"]) for facts in found):
         if renumbering(segments, known):
             numbers |= {name: next(free) for name in map(segment_key, segments.values()) if name not in numbers}
-    return class_table([*found, *true], numbers, ground_truth.names, settings, [])
+    return class_table(true, numbers, ground_truth.names, settings, [], found)
 
 
 def _require_names(source: Source, own: Facts, other: Facts, ground_truth: GroundTruth) -> None:
@@ -115,7 +116,7 @@ def evaluate(
         found, true = maps = _read_pair(pairs[name], ground_truth.cases[name])
         if len(pairs) == 1 or (found.array.nbytes + true.array.nbytes) * (len(kept) + 1) < _KEPT_BYTES:
             kept[name] = maps
-        ours, theirs = contents(found), contents(true)
+        ours, theirs = contents(found), contents(true) | survey(true)
         _require_names(pairs[name], ours, theirs, ground_truth)
         _require_names(ground_truth.cases[name].source, theirs, ours, ground_truth)
         return ours, theirs

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fewseg.console import warn
+from fewseg.console import printable, warn
 from fewseg.files import cache_path
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
@@ -55,7 +55,8 @@ class Sheet:
             path = next(path for name in names if not (path := Path(out).expanduser() / name).exists())
         undrawn = [case for case, tiles in self.tiles.items() if not tiles]
         in_parallel(lambda case: self.read(case, dataset.classes)[0].grid, undrawn, "Drawing")  # keeping no voxels
-        title = f"{dataset.path.name}: {len(self.tiles)} of {len(self.cases)} labelled training and validation cases"
+        shown = f"{len(self.tiles)} of {len(self.cases)} labelled training and validation cases"
+        title = f"{printable(dataset.path.name)}: {shown}"
         try:
             return str(lay_out(path, list(self.tiles.values()), dataset.classes, title))
         except OSError as error:

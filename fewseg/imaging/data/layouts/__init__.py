@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.imaging.data.layouts.description import describe
 from fewseg.imaging.data.layouts.folders import from_folders, labels_among, places
@@ -9,16 +10,19 @@ from fewseg.imaging.data.layouts.listing import Listing
 from fewseg.imaging.data.layouts.lists import from_lists
 from fewseg.imaging.data.layouts.manifest import from_manifest, is_manifest
 from fewseg.imaging.io.finding import list_scans
-from fewseg.imaging.io.sources import entries, is_hdf5
+from fewseg.imaging.io.sources import Input, entries, is_hdf5
 from fewseg.imaging.naming import names_a_label
 
 
-def _of_folder(path: Path) -> Listing | None:
+def _by_manifest(path: Path) -> Listing | None:
+    manifests = list(filter(is_manifest, entries(path)))
+    if len(manifests) > 1:
+        raise FewsegError(f"{path} holds several manifests. Name one as the data set, such as {manifests[0]}.")
+    return from_manifest(manifests[0]) if manifests else None
+
+
+def _by_names(path: Path) -> Listing | None:
     inside = entries(path)
-    if manifests := list(filter(is_manifest, inside)):
-        if len(manifests) > 1:
-            raise FewsegError(f"{path} holds several manifests. Name one as the data set, such as {manifests[0]}.")
-        return from_manifest(manifests[0])
     lists = {item.stem.casefold(): item for item in inside if item.suffix.lower() in (".list", ".txt")}
     listed, usual = lists.keys() & {"train", "train_slices"}, list(places(path))
     if any(labels or not listed for _, labels, _ in usual):
@@ -37,8 +41,18 @@ def find_layout(path: Path) -> Listing | None:
     if path.is_file():
         is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
         return describe(from_manifest(path), path.parent) if is_table else None
-    listing = _of_folder(path)
+    listing = _by_manifest(path) or _by_names(path)
     return listing and describe(listing, path)
+
+
+def images_of(folder: Path) -> list[Input]:
+    """The images of a data set that has labels; none if `folder` is anything else."""
+    listing = _by_names(folder) or _by_manifest(folder)
+    if listing is None or not any(entry.label for entry in listing.cases):
+        return []
+    for problem in listing.problems:  # it may have cost a case
+        warn(problem)
+    return [Input(entry.name, entry.image) for entry in listing.cases]
 
 
 def list_cases(path: Path) -> Listing:

@@ -65,11 +65,22 @@ def labels_among(scans: list[Input]) -> list[Input]:
     return labels if pair_labels(names, by_name(labels, []))[0] else []
 
 
+def _outside(label_folders: list[Path], image_folder: Path) -> list[Input]:
+    """The scans of `image_folder`, but for those that it reaches through a link into a folder of labels."""
+    own = image_folder.resolve()
+    barred = [place for place in map(Path.resolve, label_folders) if not own.is_relative_to(place)]
+
+    def is_label(path: Path) -> bool:
+        return any(map((path if path.is_dir() else path.parent).resolve().is_relative_to, barred))
+
+    return [item for item in list_scans(image_folder) if not is_label(item.source.paths[0])]
+
+
 def from_folders(layout: str, found_places: list[Place]) -> Listing:
     listing = Listing(layout)
     joined = False
     for image_folder, label_folders, split in found_places:
-        scans = with_spacings(list_scans(image_folder))
+        scans = with_spacings(_outside(label_folders, image_folder))
         found = [item for folder in label_folders for item in list_scans(folder, labels=True)]
         listing.notes += _skipped([image_folder, *label_folders], [*scans, *found])
         beside = set(labels_among(scans))

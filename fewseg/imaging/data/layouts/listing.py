@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fewseg.console import printable
 from fewseg.imaging.io.sources import Source
 
 SPLITS = {
@@ -24,6 +25,10 @@ class Entry:
     split: str | None = None
     folder: Path | None = None
     """The subfolder that holds the image, which is taken for a patient's."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", printable(self.name))
+        object.__setattr__(self, "patient", self.patient and printable(self.patient))
 
 
 @dataclass
