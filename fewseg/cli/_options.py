@@ -13,11 +13,12 @@ from fewseg.console import say
 Data = Annotated[str, typer.Argument(metavar="DATA", help="The data set: a folder or an s3:// prefix.")]
 Method = Annotated[str | None, typer.Option(help="How to learn from unlabelled scans, such as pict or supervised.")]
 Network = Annotated[str | None, typer.Option(help="The architecture, such as unet.")]
-Preset = Annotated[str | None, typer.Option(help="default (our best recipe), quick (minutes on a CPU) or paper.")]
+Preset = Annotated[str | None, typer.Option(help="default (sized for the device), quick (minutes on a CPU) or paper.")]
 Labelled = Annotated[
     int | None, typer.Option(metavar="PATIENTS", help="Use the labels of this many patients and hide the rest.")
 ]
 Steps = Annotated[int | None, typer.Option(help="Training steps; by default the preset's.")]
+Minutes = Annotated[float | None, typer.Option(help="Instead of --steps: as many as one training takes in this time.")]
 Seed = Annotated[int | None, typer.Option(help="The random seed.")]
 Workers = Annotated[int | None, typer.Option(help="Processes that train together through Ray, one a GPU.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML or JSON file of settings.")]

@@ -10,6 +10,7 @@ results        reading runs back
 spectral_runs  spectral comparisons as runs
 answering      what the MLflow model does with its input
 s3             data in S3
+sizing         fitting a job to its devices and to `--minutes`
 environment    the variables that keep the libraries on the machine
 signals        Ctrl-C as a request to save and stop
 faults         a full disk or a store that is down, and how a fault is worded

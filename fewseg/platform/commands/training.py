@@ -8,7 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict, cast, overload
 from fewseg.console import say
 from fewseg.errors import FewsegError
 from fewseg.imaging.metrics.scores import Scores
-from fewseg.platform import results, s3
+from fewseg.platform import results, s3, sizing
 from fewseg.platform.environment import cluster_address, in_job, in_worker
 from fewseg.platform.faults import is_passing
 from fewseg.platform.on_ray import jobs
@@ -17,8 +17,9 @@ from fewseg.platform.signals import Interrupted, stop_requests
 from fewseg.platform.tracking import provenance, tracker
 from fewseg.platform.tracking.recording import CHECKPOINT, Recorder, final_metrics
 from fewseg.settings import validated
-from fewseg.trainers.engine.reporting import Reporter, Stopped
+from fewseg.trainers.engine.reporting import Facts, Reporter, Stopped
 from fewseg.trainers.job import inspect_job, run_job
+from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec, resolve_spec
 
 Resources = Mapping[str, float]
@@ -64,6 +65,7 @@ def train(
     preset: str | None = None,
     labelled: int | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -80,6 +82,7 @@ def train(
     preset: str | None = None,
     labelled: int | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -95,6 +98,7 @@ def train(
     preset: str | None = None,
     labelled: int | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -111,6 +115,7 @@ def train(
         preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
         labelled: Use the labels of this many patients, and hide the rest.
         steps: Optimiser steps. By default the preset's.
+        minutes: Instead of `steps`: as many as let the run take about this long.
         seed: Decides the initial weights, the patches and their augmentation, but not the split.
         workers: Processes that train together through Ray Train, one a GPU.
         config: A YAML or JSON file of settings.
@@ -130,11 +135,14 @@ def train(
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers, "settings": settings}
     s3.check_form(data)
+    sizing.check_minutes(minutes, steps)
     spec = resolve_spec(data, config=config, **options)
     if address := jobs.destination(address, detach):
-        arguments = {"data": spec.source, **options}
+        arguments = {"data": spec.source, "minutes": minutes, **options}
         return _at_home(jobs.submit("train", arguments, address=address, detach=detach, files={"config": config}))
-    return run_training(spec)
+    given = stated(config, **options)
+    spec = resolve_spec(data, settings=given | sizing.for_the_cluster(given))
+    return run_training(spec.model_copy(update={"steps": sizing.fitted_steps(spec, minutes)}) if minutes else spec)
 
 
 def run_training(
@@ -167,7 +175,7 @@ def run_training(
             with run:
                 run.log_json("spec.json", settings)
                 jobs.accept(run_id=run.id)
-                result = _execute(run, runnable, recorder, resources)
+                result = _execute(run, runnable, recorder, resources, facts=None)
         except (FewsegError, OSError, KeyboardInterrupt):
             if not (recorder.has_started or parent or in_job()):
                 run.discard()
@@ -243,7 +251,7 @@ def continue_training(
             results.artifact(run_id, CHECKPOINT, fresh=record["tags"].get("host") != results.host())
             jobs.accept(run_id=run_id)
             recorder = Recorder(reopened, spec, code, stop, reporter or Reporter(), logged=_last_logged_step(reopened))
-            result = _execute(reopened, runnable, recorder, resources)
+            result = _execute(reopened, runnable, recorder, resources, results.document(run_id, "facts.json"))
     return _unless_stopped(result, stop.made and bool(record["parent"]))
 
 
@@ -281,18 +289,22 @@ def _with_local_weights(spec: JobSpec) -> JobSpec:
     return spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": str(folder)})})
 
 
-def _execute(run: tracker.Run, spec: JobSpec, recorder: Recorder, resources: Resources | None) -> Training:
+def _execute(
+    run: tracker.Run, spec: JobSpec, recorder: Recorder, resources: Resources | None, facts: Facts | None
+) -> Training:
     checkpoint = run.folder / CHECKPOINT
     go_on = f"fewseg resume {run.id}{' --address URL' * in_job()}"
     try:
         with closing(recorder):
             if resources is None:
                 earlier = checkpoint if checkpoint.exists() else None
-                outcome = run_job(spec, run.folder, recorder, data=s3.local(spec.source), checkpoint=earlier)
+                outcome = run_job(
+                    spec, run.folder, recorder, data=s3.local(spec.source), checkpoint=earlier, facts=facts
+                )
             else:
                 from fewseg.platform.on_ray.driver import run_on_ray
 
-                outcome = run_on_ray(spec, run.folder, recorder, resources)
+                outcome = run_on_ray(spec, run.folder, recorder, resources, facts)
         model = outcome.pop("model")
         _publish(run, outcome)
     except Stopped as stopped:

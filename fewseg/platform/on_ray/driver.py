@@ -20,7 +20,7 @@ from fewseg.platform.on_ray import cluster
 from fewseg.platform.on_ray.report_queue import ReportQueue
 from fewseg.platform.on_ray.worker import Rendezvous, work
 from fewseg.platform.tracking.recording import CHECKPOINT
-from fewseg.trainers.engine.reporting import Reporter, Stopped
+from fewseg.trainers.engine.reporting import Facts, Reporter, Stopped
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.spec import JobSpec
 
@@ -30,7 +30,9 @@ COLLECT_SECONDS = 1
 WAITING_NOTE_SECONDS = 120
 
 
-def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mapping[str, float]) -> dict[str, Any]:
+def run_on_ray(
+    spec: JobSpec, folder: Path, reporter: Reporter, resources: Mapping[str, float], facts: Facts | None = None
+) -> dict[str, Any]:
     """As `run_job`, on the connected cluster. `reporter` is called here, in this thread, and files land in `folder`."""
     gpu = bool(resources.get("GPU"))
     spec = spec.model_copy(update={"device": "cuda" if gpu else "cpu"})
@@ -40,6 +42,7 @@ def run_on_ray(spec: JobSpec, folder: Path, reporter: Reporter, resources: Mappi
         "spec": spec,
         "method": method_class(spec.method.name),
         "reports": reports,
+        "facts": facts,
         "checkpoint": Path(CHECKPOINT),
     }
     attempt = fruitless = saved = 0

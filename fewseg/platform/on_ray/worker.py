@@ -52,7 +52,12 @@ def work(config: dict[str, Any]) -> None:
                 spec = spec.model_copy(update={"network": network})
             reporter = _QueueReporter(reports) if first else Reporter()
             result = run_job(
-                spec, scratch, reporter, data=s3.local(spec.source), checkpoint=fetched(config["checkpoint"])
+                spec,
+                scratch,
+                reporter,
+                data=s3.local(spec.source),
+                checkpoint=fetched(config["checkpoint"]),
+                facts=config["facts"],
             )
             if first:
                 ray.get(reports.store.remote("model", pack(scratch / "model"), "finished", result))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict, cast, overload
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
-from fewseg.platform import results
+from fewseg.platform import results, sizing
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.sweeps.placement import slots_for
 from fewseg.platform.sweeps.runner import run_sweep
@@ -51,6 +51,7 @@ def compare(
     seeds: int = 3,
     preset: str | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -70,6 +71,7 @@ def compare(
     seeds: int = 3,
     preset: str | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -88,6 +90,7 @@ def compare(
     seeds: int = 3,
     preset: str | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -109,6 +112,7 @@ def compare(
         seeds: Runs of each recipe.
         preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
         steps: Optimiser steps. By default the preset's.
+        minutes: Instead of `steps`: as many as let one training, alone on its device, take about this long.
         seed: The first seed; the others count up from it.
         workers: Processes that train together through Ray Train, one a GPU.
         config: A YAML or JSON file of settings.
@@ -127,14 +131,21 @@ def compare(
         (['pict', 'supervised'], [])
     """
     check_counts(seeds=seeds, parallel=parallel)
+    sizing.check_minutes(minutes, steps)
     address = destination(data, address, detach, out)
     shared = flattened(stated(config, settings, preset=preset, steps=steps, seed=seed, workers=workers))
     grid = {"methods": listed(methods), "networks": listed(networks), "labelled": listed(labelled)}
     wanted = expand(data, shared, **grid, seeds=seeds)
     if not address:
+        shared |= sizing.for_the_cluster(shared)
+        if minutes:  # All get the steps of the slowest, so that they stay comparable.
+            shared["steps"] = min(
+                sizing.sweep_steps(spec, minutes) for _, spec in expand(data, shared, **grid, seeds=1)
+            )
+        wanted = expand(data, shared, **grid, seeds=seeds)
         return _compare(wanted, parallel, {**grid, "seeds": seeds, **shared}, out)
     arguments = {"data": wanted[0][1].source, **grid, "seeds": seeds, "settings": shared, "parallel": parallel}
-    result = jobs.submit("compare", arguments, address=address, detach=detach)
+    result = jobs.submit("compare", arguments | {"minutes": minutes}, address=address, detach=detach)
     if "rows" not in result:
         return cast(jobs.DetachedRun, result)
     return _with_files(result, reports.documents(result["rows"]), out)

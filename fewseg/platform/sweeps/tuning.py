@@ -9,7 +9,7 @@ from filelock import FileLock
 from fewseg.console import say
 from fewseg.errors import FewsegError
 from fewseg.files import home, require_paths
-from fewseg.platform import results
+from fewseg.platform import results, sizing
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.sweeps import search_space
 from fewseg.platform.sweeps.placement import slots_for
@@ -49,6 +49,7 @@ def tune(
     preset: str | None = None,
     labelled: int | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -69,6 +70,7 @@ def tune(
     preset: str | None = None,
     labelled: int | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -88,6 +90,7 @@ def tune(
     preset: str | None = None,
     labelled: int | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
@@ -111,6 +114,7 @@ def tune(
         preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
         labelled: Use the labels of this many patients, and hide the rest.
         steps: Optimiser steps of each trial. By default the preset's.
+        minutes: Instead of `steps`: as many as let one training, alone on its device, take about this long.
         seed: Decides the values that are drawn, and is every trial's seed.
         workers: Makes each trial a job of this many workers.
         config: A YAML or JSON file of settings.
@@ -131,6 +135,7 @@ def tune(
         '.../best.yaml'
     """
     check_counts(trials=trials, parallel=parallel)
+    sizing.check_minutes(minutes, steps)
     if trials > MOST_TRIALS:
         raise FewsegError(f"--trials {trials}: a search may have {MOST_TRIALS}.")
     address = destination(data, address, detach, out)
@@ -145,8 +150,13 @@ def tune(
     if address:
         arguments = {"data": base.source, "trials": trials, "space": entries, "settings": settings, **options}
         files = {"config": config}
-        result = jobs.submit("tune", arguments | {"parallel": parallel}, address=address, detach=detach, files=files)
+        result = jobs.submit(
+            "tune", arguments | {"parallel": parallel, "minutes": minutes}, address=address, detach=detach, files=files
+        )
     else:
+        recipe = Recipe(recipe.data, recipe.given | sizing.for_the_cluster(recipe.given))
+        if minutes:
+            recipe = Recipe(recipe.data, recipe.given | {"steps": sizing.sweep_steps(recipe.spec({}), minutes)})
         result = _search(recipe, chosen, set(dotted(settings or {})), trials, parallel)
     if "best" not in result:
         return cast(jobs.DetachedRun, result)

@@ -129,9 +129,17 @@ class Recorder(Reporter):
             f"Run {self._run.id}: {spec.method.name}, {facts['labelled_patients']} labelled patients, "
             f"{spec.steps} steps on {hardware}{since}."
         )
+        if seconds := facts.get("expected_seconds"):
+            say(f"It will take about {_roughly(seconds)}. --minutes sets another time.")
 
     def close(self) -> None:
         self._display.end()
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(10, round(seconds, -1)):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
 
 
 def final_metrics(result: Mapping[str, Any]) -> dict[str, float | None]:
