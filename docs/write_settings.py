@@ -4,7 +4,7 @@ import inspect
 import json
 from pathlib import Path
 
-from fewseg.settings import Settings, flattened
+from fewseg.settings import Settings, flattened, merged
 from fewseg.trainers.methods import METHODS
 from fewseg.trainers.presets import PRESETS
 from fewseg.trainers.spec import JobSpec
@@ -23,7 +23,7 @@ ema.decay: 0.995
 ```
 
 Later layers win: the preset, the method's own recipe, the file, options such as `--steps`, then `--set`. An unknown or
-repeated key is an error. A blank under a preset means the default.
+repeated key is an error. A blank under a preset means the base value.
 """
 
 
@@ -32,8 +32,10 @@ def _code(value: object) -> str:
 
 
 def _rows(kind: type[Settings], prefix: str, skip: set[str]) -> list[str]:
-    presets = [flattened(PRESETS[name].settings) for name in ("quick", "paper")]
-    rows = ["| Setting | Default | `quick` | `paper` | Meaning |", "|---|---|---|---|---|"]
+    default, quick, paper = (PRESETS[name] for name in ("default", "quick", "paper"))
+    gpu = merged(default.settings, default.on_gpu)
+    presets = list(map(flattened, (default.settings, gpu, quick.settings, paper.settings)))
+    rows = ["| Setting | Base | `default`, CPU | `default`, GPU | `quick` | `paper` | Meaning |", "|---" * 7 + "|"]
     for name, field in kind.model_fields.items():
         if name not in skip:
             values = [_code(preset[prefix + name]) if prefix + name in preset else "" for preset in presets]

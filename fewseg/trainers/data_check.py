@@ -1,5 +1,6 @@
 """What a data set holds, how it would be split and planned, and what is wrong with it."""
 
+import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from fewseg.imaging.planning.plan import PlanSettings
 from fewseg.imaging.planning.planner import make_plan
 from fewseg.imaging.render.contact_sheet import Sheet
 from fewseg.settings import Settings, merged, validated
-from fewseg.trainers.presets import preset_of, source_of, stated
+from fewseg.trainers.presets import preset_settings, source_of, stated
 
 
 class Spread(TypedDict):
@@ -69,13 +70,22 @@ class _Checked(Settings):
     plan: PlanSettings = PlanSettings()
 
 
+def _has_gpu() -> bool:
+    """Asking torch takes seconds, so it is asked only on a machine with NVIDIA's driver."""
+    if not (Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi")):
+        return False
+    from fewseg.trainers.runtime import has_gpu
+
+    return has_gpu()
+
+
 def _settings(data: Path | str, given: dict[str, Any]) -> _Checked:
     if given.keys() - {"preset", *_Checked.model_fields}:  # To refuse a mistake in the others takes loading torch.
         from fewseg.trainers.spec import resolve_spec
 
         spec = resolve_spec(data, settings=given)
         return _Checked(data=spec.data, plan=spec.plan)
-    whole = merged(preset_of(given).settings, {key: value for key, value in given.items() if value is not None})
+    whole = merged(preset_settings(given, _has_gpu), {key: value for key, value in given.items() if value is not None})
     return validated(_Checked, {key: whole[key] for key in _Checked.model_fields if key in whole})
 
 

@@ -28,16 +28,33 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
     return distances.abs_().neg_().add_(1).clamp_(min=0)  # A comparison's booleans would be slow to convert on a CPU.
 
 
-def segmentation_loss(logits: Tensor, labels: Tensor, kind: LossKind = "both") -> Tensor:
-    """Batch Dice loss with squared terms (background included), mean cross-entropy, or the mean of the two."""
+def _sums(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For each class: the sums of p y, of p squared and of y. Then the mean cross-entropy."""
     log_p = logits.float().flatten(2).log_softmax(1)
     truth = one_hot(labels, logits.shape[1])
     p = log_p.exp()
     parts = p * truth, p * (p * truth.sum(1, keepdim=True)), truth, log_p * truth
     overlap, predicted, actual, likelihood = total(torch.stack([part.sum((0, 2)) for part in parts]))
+    return overlap, predicted, actual, -likelihood.sum() / actual.sum().clamp(min=1)
+
+
+def segmentation_loss(logits: Tensor, labels: Tensor, kind: LossKind = "both") -> Tensor:
+    """Batch Dice loss with squared terms (background included), mean cross-entropy, or the mean of the two."""
+    overlap, predicted, actual, entropy = _sums(logits, labels)
     dice = 1 - ((2 * overlap + _SMOOTH) / (predicted + actual + _SMOOTH)).mean()
-    entropy = -likelihood.sum() / actual.sum().clamp(min=1)
     return {"dice": dice, "ce": entropy, "both": (dice + entropy) / 2}[kind]
+
+
+def self_training_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """As `segmentation_loss`, with a class-balanced Brier score in the place of Dice.
+
+    Dice is the squared error over the two sizes' sum, so it rewards a larger prediction, and it hardly minds a class
+    that the batch lacks. Pseudo-labels would so grow from round to round. Here the divisor is a constant, never small.
+    """
+    overlap, predicted, actual, entropy = _sums(logits, labels)
+    floor = actual[1:].mean() / 2 + 1e-3 * actual.sum() + _SMOOTH
+    brier = ((predicted + actual - 2 * overlap) / (predicted + actual + floor).detach()).mean()
+    return (brier + entropy) / 2
 
 
 def consistency_loss(logits: Tensor, target: Tensor) -> Tensor:

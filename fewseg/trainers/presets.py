@@ -1,10 +1,11 @@
 """Whole recipes, and what the user states on top of one. This module needs no torch.
 
-`default` is the settings' own defaults; the other presets list where they differ.
+A preset lists where it differs from the settings' own defaults. A new setting's own default must leave training as it
+was, since a stopped run of an earlier release goes on with it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ class Preset:
     batch: dict[int, int]
     """Labelled patches a step, in 2D and in 3D."""
     settings: dict[str, Any]
+    on_gpu: dict[str, Any] = field(default_factory=dict)
+    """Where a GPU gets more."""
 
 
 _PAPER = {
@@ -35,20 +38,40 @@ _PAPER = {
     "scoring": {"validations": 150, "keep": "best", "enhanced": False},
 }
 
+_RECIPE = {
+    "plan": {"context": 1, "label_loss": 0.025, "tolerance": 0.25},
+    "network": {"slim": True, "stride": 2, "activation": "relu", "dropout": 0},
+    "augment": {"elastic": 0.06, "bias": 0.4, "curve": 0.15},
+    "warmup": {"start": 0.25},
+    "scoring": {"validations": 5},
+}
+
 _QUICK = {
-    "steps": 1500,
-    "plan": {"patch_2d": 80, "patch_3d": 37, "context": 0.6},
-    "network": {"slim": True, "dropout": 0},
+    "steps": 2200,
+    "plan": {"patch_2d": 96, "patch_3d": 37},
     "optimiser": {"rate": 0.015},
     "ema": {"decay": 0.98},
-    "warmup": {"start": 0.4},
-    "scoring": {"validations": 5, "plain": False},
+    "scoring": {"plain": False},
+}
+
+_CPU = {
+    "steps": 6000,
+    "plan": {"patch_2d": 112, "patch_3d": 46, "label_loss": 0.02},
+    "optimiser": {"rate": 0.01},
+}
+
+_GPU = {
+    "steps": 20_000,
+    "plan": {"patch_2d": 224, "patch_3d": 96, "label_loss": 0.01},
+    "network": {"width": 32},
+    "optimiser": {"rate": 0.005},
+    "scoring": {"validations": 20},
 }
 
 PRESETS = {
-    "default": Preset("relabel", {2: 8, 3: 2}, {}),
+    "default": Preset("relabel", {2: 8, 3: 2}, merged(_RECIPE, _CPU), _GPU),
     "paper": Preset("pict", {2: 4, 3: 2}, _PAPER),
-    "quick": Preset("pict", {2: 4, 3: 2}, _QUICK),
+    "quick": Preset("relabel", {2: 4, 3: 2}, merged(_RECIPE, _QUICK)),
 }
 
 
@@ -69,6 +92,13 @@ def preset_of(given: Mapping[str, Any]) -> Preset:
     if name not in PRESETS:
         raise FewsegError(unknown("preset", name, PRESETS))
     return PRESETS[name]
+
+
+def preset_settings(given: Mapping[str, Any], has_gpu: Callable[[], bool]) -> dict[str, Any]:
+    """The settings of that preset, for the device that the run will have."""
+    preset, device = preset_of(given), given.get("device", "auto")
+    more = preset.on_gpu and (device == "cuda" or (device == "auto" and has_gpu()))
+    return merged(preset.settings, preset.on_gpu if more else {})
 
 
 def method_of(given: Mapping[str, Any]) -> str:

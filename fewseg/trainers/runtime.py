@@ -34,9 +34,9 @@ class Runtime:
 
     @classmethod
     def choose(cls, device: Device = "auto", precision: Precision = "auto") -> "Runtime":
-        if device == "cuda" and not torch.cuda.is_available():
+        if device == "cuda" and not has_gpu():
             raise FewsegError("device is 'cuda', but PyTorch finds no GPU. Check the driver, or set device=cpu.")
-        gpu = device != "cpu" and torch.cuda.is_available()
+        gpu = device != "cpu" and has_gpu()
         place = torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
         return cls(place, _computes_in_bf16(place) if precision == "auto" else precision == "bf16")
 
@@ -98,6 +98,10 @@ class Runtime:
         }
 
 
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
 def _computes_in_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -106,7 +110,7 @@ def _computes_in_bf16(device: torch.device) -> bool:
 
 def keeping_random_state() -> AbstractContextManager[None]:
     """Within this, seeding leaves the caller's own random numbers as they were."""
-    return torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_available() else [])
+    return torch.random.fork_rng([torch.cuda.current_device()] if has_gpu() else [])
 
 
 def reuse_freed_memory() -> None:

@@ -16,8 +16,8 @@ from fewseg.trainers.inference.scoring import ScoringSettings
 from fewseg.trainers.methods import MethodSettings, check_pairing, method_class
 from fewseg.trainers.networks import NetworkSettings, network_options
 from fewseg.trainers.networks.unet import UNetOptions
-from fewseg.trainers.presets import PRESETS, method_of, preset_of, source_of, stated
-from fewseg.trainers.runtime import Device, Precision
+from fewseg.trainers.presets import PRESETS, method_of, preset_settings, source_of, stated
+from fewseg.trainers.runtime import Device, Precision, has_gpu
 
 
 class JobSpec(Settings):
@@ -84,7 +84,7 @@ def resolve_spec(
     method = method_of(given)
     recipe = method_class(method).recipe(given.get("preset", "default"))
     fixed = {"method.name": method, "source": source_of(data)}
-    preset = merged(preset_of(given).settings, recipe)
+    preset = merged(preset_settings(given, has_gpu), recipe)
     known = network_options(str(merged(preset, given).get("network", {}).get("name", "unet"))).model_fields
     preset["network"] = {key: value for key, value in preset.get("network", {}).items() if key in known}
     spec = validated(JobSpec, merged(preset, given, fixed))

@@ -193,3 +193,13 @@ def test_left_and_right_are_not_confused(tmp_path):
     for hip in ("2", "3"):
         assert outcome["test"]["classes"][hip]["dice"] > 0.65
         assert outcome["test"]["classes"][hip]["hd95"] < 40
+
+
+def test_a_run_goes_on_with_its_own_plan_whatever_the_planner_now_says(data, tmp_path, monkeypatch):
+    spec = tiny_spec(data)
+    _, expected = train(spec, tmp_path / "whole")
+    with pytest.raises(Stopped):
+        train(spec, tmp_path, first := Recorder(5))
+    monkeypatch.setattr("fewseg.trainers.engine.assembly.make_plan", None)
+    facts = json.loads(json.dumps(first.facts))
+    assert same(train(spec, tmp_path, checkpoint=tmp_path / "checkpoint.safetensors", facts=facts)[1], expected)

@@ -18,7 +18,7 @@ def test_later_layers_win(tmp_path):
 
 
 def test_each_preset_has_its_method_unless_one_is_named():
-    assert [resolve_spec("data", preset=name).method.name for name in (None, "quick")] == ["relabel", "pict"]
+    assert [resolve_spec("data", preset=name).method.name for name in (None, "quick")] == ["relabel", "relabel"]
     assert resolve_spec("data", preset="quick", method="cps").method.name == "cps"
 
 
@@ -99,3 +99,15 @@ def test_an_ambiguous_settings_file_is_refused(tmp_path, content, message):
 def test_a_number_in_quotes_is_taken_where_it_is_one_of_few(tmp_path):
     (tmp_path / "job.yaml").write_text('plan: {dims: "2"}')
     assert resolve_spec("data", config=tmp_path / "job.yaml").plan.dims == 2
+
+
+@pytest.mark.parametrize(("gpu", "device", "more"), [(0, "auto", 0), (1, "auto", 1), (1, "cpu", 0), (0, "cuda", 1)])
+def test_the_default_is_sized_for_the_device(monkeypatch, gpu, device, more):
+    monkeypatch.setattr("fewseg.trainers.spec.has_gpu", lambda: gpu)
+    spec = resolve_spec("data", settings={"device": device})
+    assert (spec.steps > 10_000, spec.plan.patch_2d > 128) == (more, more)
+
+
+def test_a_presets_network_settings_go_only_to_a_network_that_has_them():
+    assert resolve_spec("data", preset="quick").network.stride == 2
+    assert not hasattr(resolve_spec("data", preset="quick", network="vnet").network, "stride")

@@ -147,6 +147,8 @@ class Plan(Preparation):
     """Indices of the classes that belong to one side."""
     one_piece: tuple[int, ...] = ()
     """Indices of the classes that were one piece in every labelled case, and no lesion by their place or size."""
+    variety: float = 1
+    """How much the scans differ in their looks, from 0 to 1. It scales the strongest augmentations."""
     survival: float | None = None
     """The Dice that the most delicate class keeps when its labels are resampled to the plan and back."""
 
@@ -167,5 +169,6 @@ class Plan(Preparation):
             "patches on a structure": f"{self.foreground:.0%}",
             "intensity": ", ".join(f"CT window {w[0]:.0f} to {w[-1]:.0f} HU" if w else rule for w in self.windows),
             "flips": ", ".join(self.flips) or ("none: some classes belong to one side" if self.sided else "none"),
+            "variety of the scans": f"{self.variety:.0%}",
             "quarter-turns": "yes" if self.turns else "no",
         }

@@ -16,7 +16,7 @@ from fewseg.imaging.cache import read_cached, write_cached
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
 from fewseg.imaging.geometry import Scan
-from fewseg.imaging.planning import anatomy, intensity, orientation, survival
+from fewseg.imaging.planning import anatomy, appearance, intensity, survival
 from fewseg.imaging.planning.plan import Axis, Layout, Plan, PlanSettings
 
 # More labelled cases than this add time, and little knowledge.
@@ -57,9 +57,11 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
         studies = list(pool.map(lambda case: _study(*read(case, dataset.classes), layout, usual, count), studied))
     sizes = _sizes(usual, layout.dims, settings, [excerpt for study in studies for excerpt in study.excerpts])
     sided = _agreed([study.sided for study in studies])
-    flips = settings.flips
-    if flips is None:
-        flips = () if sided else ("x",) if _are_upright(dataset, studies, layout) else _AXES[-layout.dims :]
+    thumbnails = _thumbnails(dataset, studies, layout)
+    oriented, is_ct = all(case.grid.oriented for case in cases), any(study.intensities.is_ct.any() for study in studies)
+    upright = _upright(oriented, layout.dims, is_ct) or appearance.stand_one_way_up(thumbnails)
+    free: tuple[Axis, ...] = ("x",) if upright else _AXES[-layout.dims :]
+    flips = settings.flips if settings.flips is not None else () if sided else free
     covered = math.prod(sizes["patch"]) / math.prod(sizes["typical"])
     foreground = round(float(np.clip(1 - covered, 0.2, 0.6)), 2)
     pieces = [(case.patient, study.pieces) for case, study in zip(studied, studies, strict=True)]
@@ -73,24 +75,22 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
         foreground=foreground if settings.foreground is None else settings.foreground,
         flips=flips,
         turns=layout.dims == 2 and {"y", "x"} <= set(flips) if settings.turns is None else settings.turns,
+        variety=appearance.variety(thumbnails),
         sided=sided,
         one_piece=anatomy.single_organs(pieces, flat) if settings.clean else (),
     )
 
 
-def _are_upright(dataset: Dataset, studies: Sequence["_Study"], layout: Layout) -> bool:
-    """By their headers or, failing that, by their looks."""
-    oriented = all(case.grid.oriented for case in (*dataset.labelled, *dataset.unlabelled))
-    if _upright(oriented, layout.dims, any(study.intensities.is_ct.any() for study in studies)):
-        return True
+def _thumbnails(dataset: Dataset, studies: Sequence["_Study"], layout: Layout) -> list[np.ndarray]:
+    """Of the studied cases, and of unlabelled ones from all over the set."""
 
     def thumbnail(case: Case) -> np.ndarray:
         scan = read_case(case, dataset.classes)[0]
-        return orientation.thumbnail(layout.view(scan.array[0], scan.grid))
+        return appearance.thumbnail(layout.view(scan.array[0], scan.grid))
 
-    others = dataset.unlabelled[:: max(1, len(dataset.unlabelled) // _GLANCED_CASES)]
+    others = dataset.unlabelled[:: max(1, math.ceil(len(dataset.unlabelled) / _GLANCED_CASES))]
     with ThreadPoolExecutor(2) as pool:
-        return orientation.stand_one_way_up([*(study.thumbnail for study in studies), *pool.map(thumbnail, others)])
+        return [*(study.thumbnail for study in studies), *pool.map(thumbnail, others)]
 
 
 def _upright(oriented: bool, dims: int, is_ct: bool) -> bool:
@@ -150,9 +150,9 @@ def _coarsened(
         return float(((extent / spacing * settings.context).prod() / budget) ** (1 / len(extent)))
 
     def loses_too_much(spacing: np.ndarray) -> bool:
-        return 1 - survival.survival(excerpts, spacing, settings.tolerance) > settings.label_loss * max(
-            1, shortfall(spacing)
-        )
+        # Without the tolerance, which would spare only the scans that happen to lie near `spacing`.
+        lost = 1 - survival.survival(excerpts, spacing, tolerance=0)
+        return lost > settings.label_loss * max(1, shortfall(spacing))
 
     ladder = [native]
     while shortfall(ladder[-1]) > 1:  # The finest axes are coarsened first, which makes voxels rounder.
@@ -194,7 +194,7 @@ def _study(scan: Scan, labels: np.ndarray | None, layout: Layout, usual: Typical
     voxel = np.full(3, pixel) if usual[1] is None else np.array(spacing)
     return _Study(
         intensities,
-        orientation.thumbnail(image[0]),
+        appearance.thumbnail(image[0]),
         survival.excerpts(labels, voxel[-layout.dims :], excerpts),
         anatomy.sided(image[0], labels, spacing or (1, 1, 1), layout.dims, upright),
         anatomy.lone_pieces(labels),

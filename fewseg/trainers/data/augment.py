@@ -19,7 +19,7 @@ _CURVE_WAVES = 3
 
 class AugmentSettings(Settings):
     """Each change is drawn evenly from plus or minus its limit. Warps are 0.6 times as strong in 3D, and intensity
-    changes 0.3 times as strong on CT."""
+    changes 0.3 times as strong on CT. `elastic`, `bias` and `curve` fade out for a set whose scans all look alike."""
 
     rotation: float = Field(0.5, ge=0, le=math.pi)
     """In radians."""
@@ -51,7 +51,8 @@ class AugmentSettings(Settings):
 
 class Augment:
     def __init__(self, settings: AugmentSettings, plan: Plan, device: torch.device) -> None:
-        self.settings, self.plan, self.device = settings, plan, device
+        scaled = {name: plan.variety * getattr(settings, name) for name in ("elastic", "bias", "curve")}
+        self.settings, self.plan, self.device = settings.model_copy(update=scaled), plan, device
         dims = plan.dims
         planes = [(dims - 2, dims - 1)] if dims == 2 else [(1, 2), (0, 1), (0, 2)]
         spins = torch.zeros(len(planes), dims, dims)

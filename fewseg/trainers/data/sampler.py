@@ -1,5 +1,6 @@
 """Batches cut from the resident pools, with no help from the host."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -49,7 +50,8 @@ class Sampler:
     def draw(self, with_unlabelled: bool, labelled_share: float = 1) -> Batch:
         """Beside unlabelled patches, `labelled_share` of the labelled ones are drawn; the rest become unlabelled."""
         unlabelled = self.unlabelled if with_unlabelled else None
-        kept = max(1, round(self.batch * labelled_share)) if unlabelled else self.batch
+        least = min(self.batch, math.ceil(2 / workers.count()))  # The Dice of a single patch is a poor guide.
+        kept = max(least, round(self.batch * labelled_share)) if unlabelled else self.batch
         images, labels = self.patches(self.labelled, kept)
         images = self.augment.distort(images)
         if not unlabelled:

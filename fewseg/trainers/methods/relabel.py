@@ -10,8 +10,13 @@ from pydantic import Field
 
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
-from fewseg.trainers.losses import segmentation_loss
+from fewseg.trainers.losses import segmentation_loss, self_training_loss
 from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
+
+_RECIPES = {
+    "quick": {"method.rounds": 4, "method.effort": 1.5, "method.labelled_share": 0.5},
+    "default": {"method.rounds": 6, "method.labelled_share": 0.5},
+}
 
 
 class RelabelOptions(MethodSettings):
@@ -24,7 +29,7 @@ class RelabelOptions(MethodSettings):
     effort: float = Field(1, gt=0)
     """Voxels that a round may pass through the teacher for each that it trains on; beyond that it takes a sample."""
     labelled_share: float = Field(1, gt=0, le=1)
-    """Share of `batch` that stays labelled once there are pseudo-labels; these take the place of the rest."""
+    """Share of `batch` that stays labelled (two patches at least) once pseudo-labels can take the place of the rest."""
 
 
 class Relabel(Method):
@@ -36,7 +41,7 @@ class Relabel(Method):
 
     @classmethod
     def recipe(cls, preset: str) -> dict[str, Any]:
-        return {"warmup.shape": "constant"} | ({"method.rounds": 4, "method.effort": 1.5} if preset == "quick" else {})
+        return {"warmup.shape": "constant"} | _RECIPES.get(preset, {})
 
     def between(self, elapsed: int, remaining: int, labeller: PseudoLabeller) -> None:
         options = self.options
@@ -57,5 +62,5 @@ class Relabel(Method):
         labelled, unlabelled = together(self.student, batch.labelled, batch.unlabelled)
         return {
             "supervised": segmentation_loss(labelled, batch.labels),
-            "pseudo": segmentation_loss(unlabelled, batch.drafts),
+            "pseudo": self_training_loss(unlabelled, batch.drafts),
         }

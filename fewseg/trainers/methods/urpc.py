@@ -39,7 +39,7 @@ class Urpc(FeatureMethod):
         if not widths:
             raise FewsegError(
                 f"urpc needs a decoder with two scales or more, and a patch of {list(frame.patch)} leaves one. "
-                "Give plan.patch a side of 16 or more."
+                "Give plan.patch a side of 32 or more."
             )
         self.heads = nn.ModuleList(conv(frame.dims, width, frame.classes, 3) for width in widths)
 

@@ -34,7 +34,8 @@ def data(tmp_path_factory):
 
 def spec_for(data, name, **settings):
     rival = {"method.rival": "vnet", "method.rival_width": 4} if name == "cross-teaching" else {}
-    return tiny_spec(data, name, **{"data.validation": 2, "warmup.shape": "constant"} | rival | settings)
+    scales = {"network.stride": 1} if name == "urpc" and "network__name" not in settings else {}
+    return tiny_spec(data, name, **{"data.validation": 2, "warmup.shape": "constant"} | rival | scales | settings)
 
 
 def loop_after(steps, spec, folder):

@@ -12,6 +12,7 @@ from torch.nn import functional
 from fewseg.imaging.classes import IGNORE
 from fewseg.trainers import workers
 from fewseg.trainers.data.sampler import Batch
+from fewseg.trainers.losses import segmentation_loss, self_training_loss
 from fewseg.trainers.methods import METHODS, Kit
 from fewseg.trainers.methods.parts.cutmix import boxes, neighbours
 from fewseg.trainers.networks import Frame, build_network
@@ -144,7 +145,21 @@ def test_supervised(trial):
 
 def test_relabel(trial):
     t = trial("relabel").run()
-    t.expect(supervised=sup(t.p(t.x), t.y), pseudo=sup(t.p(t.u), t.drafts))
+    p, truth = t.p(t.u), functional.one_hot(t.drafts.long(), CLASSES).movedim(-1, 1)
+    floor = truth[:, 1:].sum() / (CLASSES - 1) / 2 + truth.sum() / 1000
+    sizes = [((p[:, c] ** 2).sum() + truth[:, c].sum() + floor).item() for c in range(CLASSES)]
+    brier = sum(((p[:, c] - truth[:, c]) ** 2).sum() / sizes[c] for c in range(CLASSES)) / CLASSES
+    t.expect(supervised=sup(t.p(t.x), t.y), pseudo=(ce(p, t.drafts) + brier) / 2)
+
+
+def test_self_training_draws_a_prediction_to_the_labels_frequency_and_no_further():
+    labels = (torch.arange(100) < 30).view(1, 10, 10).byte()
+    slopes = []
+    for loss in (self_training_loss, segmentation_loss):
+        logits = torch.tensor([0.7, 0.3]).log().requires_grad_()
+        loss(logits.view(1, 2, 1, 1).expand(1, 2, 10, 10), labels).backward()
+        slopes.append(logits.grad[1].item())
+    assert slopes[0] == pytest.approx(0, abs=1e-6) and slopes[1] < -0.005
 
 
 def test_ict(trial):

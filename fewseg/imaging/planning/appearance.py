@@ -1,4 +1,4 @@
-"""Whether scans that state no orientation all stand one way up, as ultrasound and radiographs do."""
+"""What thumbnails show about a set of scans: whether all stand one way up, and how much they differ."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,8 @@ from fewseg.imaging.resampling import tent_weights
 
 _SIDE = 12
 _LEAST_SCANS = 8
+# The share of the thumbnails' variance that their mean leaves unexplained, in uniform sets and in varied ones.
+_UNIFORM, _VARIED = 0.27, 0.45
 
 
 def thumbnail(image: np.ndarray) -> np.ndarray:
@@ -33,3 +35,10 @@ def stand_one_way_up(thumbnails: Sequence[np.ndarray]) -> bool:
     upright = np.mean(likeness[0] > np.max(likeness[1:], axis=0))
     symmetric = (total * total[:, ::-1]).sum() > 0.8 * (total**2).sum()
     return bool(upright >= (0.75 if symmetric else 0.95))
+
+
+def variety(thumbnails: Sequence[np.ndarray]) -> float:
+    """From 0 for scans that look alike to 1 for varied ones, or too few to tell."""
+    if len(thumbnails) < _LEAST_SCANS:
+        return 1
+    return round(float(np.interp(np.var(thumbnails, axis=0, ddof=1).mean(), (_UNIFORM, _VARIED), (0, 1))), 2)
