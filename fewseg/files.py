@@ -4,6 +4,7 @@ import csv
 import errno
 import hashlib
 import io
+import json
 import os
 import shutil
 import time
@@ -65,25 +66,48 @@ def _sweep(folder: Path) -> None:
 
 
 @contextmanager
-def atomic(target: Path) -> Iterator[Path]:
-    """Yield a path at which to make a file or folder; it becomes `target` only once it is whole."""
-    _sweep(target.parent)
-    stage = target.parent / f".partial-{uuid.uuid4().hex[:12]}"
+def staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder in `folder`, in which to make files whole before they move out of it."""
+    _sweep(folder)
+    stage = folder / f".partial-{uuid.uuid4().hex[:12]}"
     stage.mkdir(parents=True)
     try:
-        draft = stage / target.name
-        yield draft
-        for path in [draft, *draft.rglob("*")]:
-            if path.is_file():
-                with path.open("rb+") as file:
-                    os.fsync(file.fileno())
-        draft.replace(target)
+        yield stage
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or folder; it becomes `target` only once it is whole."""
+    try:
+        with staging(target.parent) as stage:
+            draft = stage / target.name
+            yield draft
+            for path in [draft, *draft.rglob("*")]:
+                if path.is_file():
+                    with path.open("rb+") as file:
+                        os.fsync(file.fileno())
+            draft.replace(target)
     except OSError as error:
         if is_full_disk(error):  # A failed write names no file by itself.
             error.filename = str(target)
         raise
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+
+
+def append_line(path: Path, value: object) -> None:
+    """Add `value` to a file of JSON lines, in one write that cannot mingle with another process's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab", buffering=0) as file:
+        file.write(f"\n{json.dumps(value)}".encode())  # the break comes first, so a cut line spoils no other
+
+
+def read_lines(path: Path) -> Iterator[Any]:
+    """The whole lines that `append_line` wrote; none if there is no such file."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield json.loads(line)
 
 
 def save_array(path: Path, array: Any) -> None:

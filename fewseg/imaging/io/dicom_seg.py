@@ -76,7 +76,7 @@ def _place_frames(header: Any, indices: np.ndarray) -> np.ndarray:
     return indices[slices]
 
 
-def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classes: ClassTable) -> Path:
+def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classes: ClassTable, mark: str = "") -> Path:
     """Write (z, y, x) class indices as NAME.seg.dcm. Segment i is class i, as DICOM numbers segments in a row."""
     import highdicom
     from pydicom.sr.codedict import codes
@@ -119,6 +119,7 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
             series_description="fewseg prediction",
             sop_instance_uid=highdicom.UID(),
             instance_number=1,
+            content_description=mark or None,
             manufacturer="fewseg",
             manufacturer_model_name="fewseg",
             software_versions=__version__,

@@ -52,25 +52,35 @@ def output_path(like: Input, folder: Path | str, kind: str | None = None) -> Pat
     return Path(folder) / f"{like.name}{suffix}"
 
 
-def _write(array: np.ndarray, like: Input, path: Path, grid: Grid | None, segments: dict[int, str]) -> Path:
+def _write(
+    array: np.ndarray, like: Input, path: Path, grid: Grid | None, segments: dict[int, str], mark: str = ""
+) -> Path:
     grid = grid or read_scan(like.source).grid
     if array.shape[1:] != grid.shape:
         raise ValueError(f"an array of {array.shape[1:]} is not on the grid of {like.name}, {grid.shape}")
     with new_file(path) as draft:
-        family(suffix_of(path)).write(draft, array, grid, _model_file(like), segments)
+        family(suffix_of(path)).write(draft, array, grid, _model_file(like), segments, mark)
     return path
 
 
 def write_labels(
-    values: np.ndarray, like: Input, folder: Path | str, grid: Grid | None = None, classes: ClassTable | None = None
+    values: np.ndarray,
+    like: Input,
+    folder: Path | str,
+    grid: Grid | None = None,
+    classes: ClassTable | None = None,
+    mark: str = "",
 ) -> Path:
-    """Write (z, y, x) label values. `grid` saves reading `like` again; `classes` names the segments."""
+    """Write (z, y, x) label values. `grid` saves reading `like` again; `classes` names the segments.
+
+    `mark`, a short ASCII text, goes into the file as it is.
+    """
     path, names = output_path(like, folder), {}
     # Where the labels were matched by name, only names tell `evaluate` which value is which.
     if classes and (classes.segments or suffix_of(path).endswith((".nrrd", ".nhdr"))):
         names = dict(zip(classes.values[1:], classes.names[1:], strict=True))
     values = values.astype(np.min_scalar_type(int(values.max())), copy=False)
-    return _write(values[None], like, path, grid, names)
+    return _write(values[None], like, path, grid, names, mark)
 
 
 def write_maps(maps: np.ndarray, like: Input, folder: Path | str, kind: str, grid: Grid | None = None) -> Path:

@@ -62,14 +62,20 @@ def read(path: Path, label: bool, channels: int | None) -> Stored:
     return Stored(array, Grid.plain(array.shape[1:], spacing))
 
 
-def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
+def write(
+    path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str], mark: str = ""
+) -> None:
     if len(array) == 1:
         array = array[0, 0] if grid.shape[0] == 1 and not (like and _keeps_lone_axis(like)) else array[0]
     if path.suffix.lower() == ".npy":
         save_array(path, array)
+        with path.open("a") as end:  # NumPy reads no further than the voxels
+            end.write(mark)
         return
     content = io.BytesIO()  # On a full disk, HDF5 would crash the process.
     with h5py.File(content, "w") as file:
+        if mark:
+            file.attrs["origin"] = np.bytes_(mark)
         file.create_dataset("image" if array.dtype.kind == "f" else "label", data=array, compression=1)
         if any(grid.sizes):
             file.attrs["spacing_zyx"] = grid.spacing or [size or 0 for size in grid.sizes]

@@ -130,7 +130,9 @@ def read(path: Path, label: bool, channels: int | None) -> Stored:
     return Stored(array, grid, segments=names, covers="box")
 
 
-def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
+def write(
+    path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str], mark: str = ""
+) -> None:
     axes = 3
     if like:  # in the scan's own unit, so that the two also lie on each other in programs that ignore it
         model = _reader(like)
@@ -146,6 +148,8 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
         fields = {"ID": f"Segment_{value}", "Name": " ".join(name.split()), "LabelValue": value, "Layer": 0}
         for key, text in fields.items():
             image.SetMetaData(f"Segment{number}_{key}", str(text))
+    if mark:
+        image.SetMetaData("fewseg", mark)
     written = path.with_suffix(path.suffix.lower())  # ITK knows its suffixes in lower case only
     try:
         sitk.WriteImage(image, str(written), useCompression=True, compressionLevel=1)

@@ -141,7 +141,9 @@ def labels_like(image: Any, labels: np.ndarray) -> Any:
     return type(image)(voxels, image.affine, header)
 
 
-def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
+def write(
+    path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str], mark: str = ""
+) -> None:
     if like:
         with _opened(like) as (model, _):
             header = _header_like(model, array.shape)
@@ -155,6 +157,7 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
             header["pixdim"][3:0:-1] = [size or 0 for size in grid.sizes]
     dtype = np.float32 if array.dtype == np.float16 else array.dtype  # NIfTI has no half precision
     header.set_data_dtype(dtype)
+    header["descrip"] = mark
     if segments:
         header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", _NAMES + json.dumps(segments).encode()))
     with igzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
+from PIL.PngImagePlugin import PngImageFile, PngInfo
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import COLOUR, values_in
@@ -59,7 +59,9 @@ def read(path: Path, label: bool, channels: int | None) -> Stored:
     return tiff.read(path, label, channels) if path.suffix.lower() in (".tif", ".tiff") else _read_picture(path, label)
 
 
-def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str]) -> None:
+def write(
+    path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments: dict[int, str], mark: str = ""
+) -> None:
     coloured = array.dtype.kind != "f" and array.max() >= COLOUR
     if coloured:
         packed = np.where(array[0] >= COLOUR, array[0], array[0] * 0x010101)
@@ -70,6 +72,9 @@ def write(path: Path, array: np.ndarray, grid: Grid, like: Path | None, segments
         if pixels.max() > 0xFFFF:
             raise FewsegError(f"{path.name}: PNG cannot hold the label value {pixels.max()}. Give the image as TIFF.")
         plane = pixels[0] if coloured else pixels[0, 0]
-        Image.fromarray(plane.astype(np.uint8 if plane.max() < 256 else np.uint16)).save(path, "PNG", compress_level=3)
+        picture, text = Image.fromarray(plane.astype(np.uint8 if plane.max() < 256 else np.uint16)), PngInfo()
+        if mark:
+            text.add_text("Comment", mark)
+        picture.save(path, "PNG", compress_level=3, pnginfo=text)
     else:
-        tiff.write(path, pixels, grid, bool(coloured))
+        tiff.write(path, pixels, grid, bool(coloured), mark)

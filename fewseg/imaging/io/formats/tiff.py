@@ -84,7 +84,7 @@ def read(path: Path, label: bool, channels: int | None) -> Stored:
     return Stored(array, Grid.plain(array.shape[1:], spacing), palette=palette, turned=turned)
 
 
-def write(path: Path, pixels: np.ndarray, grid: Grid, coloured: bool) -> None:
+def write(path: Path, pixels: np.ndarray, grid: Grid, coloured: bool, mark: str = "") -> None:
     """`pixels` is (z, y, x, 3) if `coloured`, and otherwise (z, channels, y, x)."""
     axes = "ZYXS" if coloured else "ZCYX"
     options: dict[str, Any] = {
@@ -94,6 +94,7 @@ def write(path: Path, pixels: np.ndarray, grid: Grid, coloured: bool) -> None:
     if height and width and pixels.dtype.char in "BHf":
         options |= {"imagej": True, "resolution": (1 / width, 1 / height)}
         options["metadata"] |= {"unit": "mm"} | ({"spacing": depth} if depth else {})
+    options |= {"software": mark} if mark else {}
     tifffile.imwrite(
         path, pixels.squeeze(), photometric="rgb" if coloured else "minisblack", compression="zlib", **options
     )
