@@ -4,7 +4,7 @@ import typer
 
 from fewseg.cli import _options as options
 from fewseg.cli._app import Json, app, emit
-from fewseg.console import say
+from fewseg.console import say, warn
 
 if TYPE_CHECKING:
     from fewseg.trainers.inference.predict import Predictions
@@ -16,8 +16,9 @@ def predict(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Scans, folders of them, or s3:// prefixes.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A folder or s3:// prefix; nothing in it is overwritten.")],
     tta: Annotated[bool, typer.Option(help="Average over flips.")] = True,
-    clean: Annotated[bool, typer.Option(help="Drop stray pieces of classes that were one piece in training.")] = True,
+    clean: Annotated[bool, typer.Option(help="Drop small and doubtful pieces of classes that are one piece.")] = True,
     overlap: Annotated[float | None, typer.Option(help="Least overlap of neighbouring windows, 0 to 0.9.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Also label scans unlike the training scans.")] = False,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Also write class probabilities.")] = False,
     uncertainty: Annotated[bool, typer.Option("--uncertainty", help="Also write an uncertainty map.")] = False,
     dicom_seg: Annotated[bool, typer.Option("--dicom-seg", help="For DICOM scans, also write a DICOM SEG.")] = False,
@@ -39,6 +40,7 @@ def predict(
         tta=tta,
         clean=clean,
         overlap=overlap,
+        force=force,
         probabilities=probabilities,
         uncertainty=uncertainty,
         dicom_seg=dicom_seg,
@@ -51,6 +53,9 @@ def predict(
     done, failed = len(result["outputs"]), result["failed"]
     extras = f", with {len(result['extras'])} more files," if result["extras"] else ""
     emit(result, as_json, f"Wrote the label maps of {done} of {done + len(failed)} scans{extras} to {out}")
+    for case in result["cases"]:
+        if case["output"] and case["flags"]:
+            warn(f"{case['case']}: {' '.join(case['flags'])}")
     for failure in failed:
         named = failure["input"] in failure["error"]
         say(f"Error: {failure['error']}" if named else f"Error: {failure['input']}: {failure['error']}", "red")

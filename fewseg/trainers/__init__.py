@@ -1,5 +1,6 @@
 """Training networks and predicting with them, on one device or several. Nothing here needs Ray or MLflow.
 
+lineage     whom an earlier model has learnt from, and a split that respects it
 job           `run_job`: a whole training, from a `JobSpec` to a scored model
 spec          `JobSpec`: every setting of a run
 presets       whole recipes

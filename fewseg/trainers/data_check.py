@@ -2,20 +2,21 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.data.dataset import DataSettings, open_dataset
+from fewseg.imaging.data.dataset import DataSettings
 from fewseg.imaging.geometry import canonical_sizes, canonical_steps
 from fewseg.imaging.naming import some
 from fewseg.imaging.planning.plan import PlanSettings
 from fewseg.imaging.planning.planner import make_plan
 from fewseg.imaging.render.contact_sheet import Sheet
 from fewseg.settings import Settings, merged, validated
+from fewseg.trainers.lineage import open_for_run
 from fewseg.trainers.presets import preset_settings, source_of, stated
 
 
@@ -68,6 +69,7 @@ class _Checked(Settings):
 
     data: DataSettings = DataSettings()
     plan: PlanSettings = PlanSettings()
+    start_from: str | None = None
 
 
 def _has_gpu() -> bool:
@@ -80,11 +82,11 @@ def _has_gpu() -> bool:
 
 
 def _settings(data: Path | str, given: dict[str, Any]) -> _Checked:
-    if given.keys() - {"preset", *_Checked.model_fields}:  # To refuse a mistake in the others takes loading torch.
+    if given.keys() - {"preset", "data", "plan"}:  # To refuse a mistake in the others takes loading torch.
         from fewseg.trainers.spec import resolve_spec
 
         spec = resolve_spec(data, settings=given)
-        return _Checked(data=spec.data, plan=spec.plan)
+        return _Checked(data=spec.data, plan=spec.plan, start_from=spec.network.start_from)
     whole = merged(preset_settings(given, _has_gpu), {key: value for key, value in given.items() if value is not None})
     return validated(_Checked, {key: whole[key] for key in _Checked.model_fields if key in whole})
 
@@ -108,10 +110,13 @@ def check(
     config: Path | str | None = None,
     settings: Mapping[str, Any] | None = None,
     out: Path | str | None = None,
+    copy: Path | None = None,
+    find_model: Callable[[str], Path] = Path,
 ) -> DataReport:
-    """Report on a local data set as `train` would see it. Its faults are listed under "problems", not raised."""
+    """Report on a data set, or its local `copy`, as `train` would see it. Faults are under "problems", not raised."""
     spec = _settings(data, stated(config, settings, labelled=labelled, preset=preset))
-    dataset = open_dataset(source_of(data), spec.data)
+    source, ancestor = source_of(data), find_model(spec.start_from) if spec.start_from else None
+    dataset = open_for_run(copy or Path(source), source, spec.data, ancestor)[0]
     classes, problems, plan, sheet = dataset.classes, list(dataset.problems), None, Sheet(dataset)
     if dataset.labelled and len(classes) > 1 and all(case.label_digest for case in dataset.labelled):
         try:

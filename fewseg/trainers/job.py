@@ -79,7 +79,8 @@ def run_job(
         if keeps_best := _keeps_best(spec, dataset, progress):
             loop.network.load_state_dict(progress.best_weights)
         job = spec.model_dump(mode="json")
-        model = Model(loop.network, spec.network, prepared.plan, dataset.classes, job, loop.step.runtime)
+        about = job, loop.step.runtime, dataset.profile, prepared.learnt
+        model = Model(loop.network, spec.network, prepared.plan, dataset.classes, *about)
         if workers.rank() == 0:
             # Left by an attempt at this same run that ended while scoring.
             shutil.rmtree(folder / "model", ignore_errors=True)

@@ -12,6 +12,7 @@ import zipfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import nibabel
 import numpy as np
 import psutil
 import pytest
@@ -144,6 +145,18 @@ def test_an_uploaded_scan_gets_the_labels_of_predict_and_stays_private(visit, st
     other.upload("scan-files", bad)
     expect(other.fresh.locator(".notice")).to_contain_text("Cannot read <b>cut.nii.gz: ")
     expect(visitor.fresh.locator("h2")).to_have_text(scan.name)
+
+
+def test_an_upload_that_cannot_fit_the_model_is_labelled_only_on_request(visit, stored, tmp_path):
+    scan = nibabel.load(stored.data / "images" / "synthetic_001.nii.gz")
+    nibabel.save(nibabel.Nifti1Image(scan.get_fdata() + 1024, scan.affine), raw := tmp_path / "raw.nii.gz")
+    visitor = visit("segmentations")
+    visitor.press("Your scan")
+    visitor.upload("scan-files", raw)
+    expect(visitor.fresh.locator(".notice")).to_contain_text("not Hounsfield units")
+    expect(visitor.page.get_by_test_id("stDownloadButton")).to_have_count(0)
+    visitor.page.get_by_text("Label it all the same").click()
+    visitor.sees("Volume in ml")
 
 
 def test_search_shows_its_trials_and_gives_the_best_settings(visit, stored):

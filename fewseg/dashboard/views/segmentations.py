@@ -12,6 +12,8 @@ from markupsafe import Markup
 from fewseg.dashboard import parts, style, viewer
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.data.dataset import read_case
+from fewseg.imaging.data.inspection import voxel_digest
+from fewseg.imaging.data.traits import Traits, traits_of
 from fewseg.imaging.geometry import Scan
 from fewseg.imaging.metrics.scores import Scores, score_case, summarise
 from fewseg.imaging.render import viewing
@@ -19,6 +21,7 @@ from fewseg.imaging.render.meshes import volumes
 from fewseg.platform.registry import models
 from fewseg.platform.results import Record
 from fewseg.platform.ui import overview, uploads
+from fewseg.trainers.inference.flags import misfits, removals
 
 if TYPE_CHECKING:
     from fewseg.trainers.inference.model import Model
@@ -40,6 +43,14 @@ class Subject:
     def _known(self) -> dict[tuple[str, str], Any]:
         return {}
 
+    @cached_property
+    def traits(self) -> Traits:
+        return traits_of(self.scan)
+
+    @cached_property
+    def voxels(self) -> str:
+        return voxel_digest(self.scan.array, self.scan.grid)
+
     def keep_only(self, run_ids: list[str]) -> None:
         for key in [key for key in self._known if key[0] not in run_ids]:
             del self._known[key]
@@ -54,7 +65,13 @@ class Subject:
             with st.spinner("Segmenting", show_time=True), _ONE_AT_A_TIME, explain_out_of_memory("Crop the scan."):
                 result = model.segment(self.scan, tta=enhanced, clean=enhanced, uncertainty=kind == "uncertainty")
                 self._known[run_id, "labels"], self._known[run_id, kind] = result.labels, getattr(result, kind)
+            self._known[run_id, "removed"] = removals(result.removed, self.scan.grid, model.classes)
         return self._known[run_id, kind]
+
+    def removed(self, run_id: str) -> list[str]:
+        """What cleaning took from a model's labels."""
+        self.segmented(run_id)
+        return self._known[run_id, "removed"]
 
     def report(self, run_id: str) -> Scores:
         assert self.truth is not None
@@ -85,7 +102,7 @@ def page() -> None:
     first = next(iter(chosen.values()))
     files = st.sidebar.file_uploader("Scan", accept_multiple_files=True, key="scan files") if own else None
     subject = _held_out(first) if files is None else _uploaded(files, first)
-    if subject is None:
+    if subject is None or (files and not _may_label(subject, runs, files)):
         return None
     offer = st.sidebar.container()
     _show(subject, runs)
@@ -152,9 +169,19 @@ def _uploaded(files: list[Any], first: Record) -> Subject | None:
     )
 
 
+def _may_label(subject: Subject, runs: dict[str, str], files: list[Any]) -> bool:
+    """A scan that `predict` would hold back is labelled only on request."""
+    causes = dict.fromkeys(cause for run_id in runs.values() for cause in misfits(_model(run_id), subject.traits))
+    if not causes:
+        return True
+    parts.notice(f"The model's labels for this scan would be wrong. {' '.join(causes)}")
+    return st.checkbox("Label it all the same", key=f"force {[file.file_id for file in files]}")
+
+
 def _offer_labels(files: list[Any], subject: Subject, runs: dict[str, str]) -> None:
     run_id = runs[st.selectbox("Label map of", runs) if len(runs) > 1 else next(iter(runs))]
-    make = partial(uploads.label_file, files, subject.scan, subject.segmented(run_id), subject.classes)
+    labels, learnt = subject.segmented(run_id), _model(run_id).learnt
+    make = partial(uploads.label_file, files, subject.scan, labels, subject.classes, learnt)
     name, contents = parts.session_cached(
         "label file", (run_id, st.session_state["subject"][0]), make, "Writing the label map"
     )
@@ -193,6 +220,11 @@ def _show(subject: Subject, runs: dict[str, str]) -> None:
         _volumes(subject, runs)
     else:
         _scores(subject, runs)
+    for title, run_id in runs.items():
+        if truth is not None and subject.voxels in _model(run_id).learnt.labelled:
+            st.text(f"{title} was trained on this case, so its scores here overstate its accuracy.")
+        for sentence in subject.removed(run_id):
+            st.text(f"{title}: {sentence}")
 
 
 def _slices(

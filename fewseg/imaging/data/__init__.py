@@ -8,5 +8,11 @@ label_survey   where the values of one label map lie
 label_meaning  which value is the background, and whether the others are classes
 label_checks   the classes of the label maps, and their faults
 patients       which cases are one patient's
+stacks         which pictures are slices of one scan
 splits         training, validation and test
+roles          keeping each patient's role as labels are added
+learnt         whom a model has learnt from; pseudonyms
+own_output     knowing fewseg's unedited label maps
+traits         the scale and size of one scan
+profile        what a set of scans is like, and which scans cannot belong to it
 """

@@ -1,6 +1,7 @@
 """A data set: its cases, classes and split, and everything that is wrong with it."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +14,13 @@ from fewseg.imaging.data.inspection import Facts, Inspector, digest_of, label_di
 from fewseg.imaging.data.label_checks import check_labels
 from fewseg.imaging.data.layouts import list_cases
 from fewseg.imaging.data.layouts.listing import Entry, Listing
+from fewseg.imaging.data.own_output import OwnOutput
 from fewseg.imaging.data.patients import find_patients
+from fewseg.imaging.data.profile import Profile, odd_ones
+from fewseg.imaging.data.roles import RoleBook, Row, assign_roles
 from fewseg.imaging.data.settings import DataSettings
-from fewseg.imaging.data.splits import split_patients
+from fewseg.imaging.data.splits import HELD_OUT
+from fewseg.imaging.data.traits import Traits
 from fewseg.imaging.geometry import Grid, Scan
 from fewseg.imaging.io.labels import class_indices, read_label
 from fewseg.imaging.io.reading import read_scan
@@ -23,6 +28,10 @@ from fewseg.imaging.io.sources import Source, is_picture, stamp_of
 from fewseg.imaging.naming import counted, some
 
 PARTS = ("labelled", "unlabelled", "validation", "test")
+Names = Mapping[str, Sequence[str]]
+"""The cases of each part."""
+_EXPLAINED = 10
+Found = list[tuple[Entry, Facts]]
 
 
 @dataclass(frozen=True)
@@ -35,9 +44,13 @@ class Case:
     low: float
     high: float
     digest: str
+    voxels: str
+    """Unlike `digest`, the same in any format and with any geometry."""
+    traits: Traits = field(compare=False, repr=False)
     image: Source
     label: Source | None = None
     label_digest: str | None = None
+    label_voxels: str | None = None
     stamps: tuple[str, ...] = field(default=(), compare=False)
     """Of the image and label files, when the digests were taken."""
 
@@ -57,6 +70,10 @@ class Dataset:
     """How many cases have a label and how many have none, whatever the split hides."""
     problems: list[str]
     notes: list[str]
+    model_labelled: tuple[str, ...] = ()
+    """The cases whose label is fewseg's unedited output, and does not count."""
+    draws_hold_out: bool = False
+    """Whether fewseg chose any of the held-out patients."""
 
     def parts(self) -> dict[str, tuple[Case, ...]]:
         return {part: getattr(self, part) for part in PARTS}
@@ -82,6 +99,11 @@ class Dataset:
         return digest_of(images, scored, self.classes.model_dump(exclude={"names"}))
 
     @property
+    def profile(self) -> Profile:
+        """What the training scans are like."""
+        return Profile.of([case.traits for case in (*self.labelled, *self.unlabelled)])
+
+    @property
     def basis(self) -> str:
         patients = {case.patient for case in self.validation}
         cases = f"{counted(len(self.validation), 'case')} of {counted(len(patients), 'patient')}"
@@ -93,6 +115,9 @@ class Dataset:
         if self.problems:
             lines = "".join(f"\n- {problem}" for problem in self.problems)
             raise FewsegError(f"{self.path} has {counted(len(self.problems), 'problem')}:{lines}")
+
+
+Parts = dict[str, list[Case]]
 
 
 def read_case(case: Case, classes: ClassTable) -> tuple[Scan, np.ndarray | None]:
@@ -108,7 +133,7 @@ def read_case(case: Case, classes: ClassTable) -> tuple[Scan, np.ndarray | None]
     return scan, class_indices(label, classes) if label else None
 
 
-def _read_images(listing: Listing, settings: DataSettings, inspector: Inspector) -> list[tuple[Entry, Facts]]:
+def _read_images(listing: Listing, settings: DataSettings, inspector: Inspector) -> Found:
     """The cases whose image can be read, all with one number of channels."""
     channels = settings.channels or listing.channels
     sources = [replace(entry.image, channels=channels, modality=listing.modality) for entry in listing.cases]
@@ -133,73 +158,154 @@ def _read_images(listing: Listing, settings: DataSettings, inspector: Inspector)
                 f"{source} has an EXIF rotation, which some programs apply and others do not, so its mask may lie "
                 "either way. Save it without the tag, the way round that its mask is."
             )
-        found.append((replace(entry, image=replace(source, channels=usual), label=label), facts | {"channels": usual}))
+        copies = usual if facts["channels"] == 1 else 1  # grey among coloured pictures
+        traits = facts["traits"] | {key: facts["traits"][key] * copies for key in ("scales", "quantiles")}
+        entry = replace(entry, image=replace(source, channels=usual), label=label)
+        found.append((entry, facts | {"channels": usual, "traits": traits}))
     return found
 
 
-def _roles(rows: list[tuple[Entry, str]], listing: Listing, settings: DataSettings) -> dict[str, str]:
-    """The part of each patient, given as (case, patient), who is labelled or held out."""
-    candidates = list(dict.fromkeys(patient for entry, patient in rows if entry.label))
-    if not listing.ordered:
-        candidates.sort(key=lambda patient: digest_of(settings.split_seed, patient))
-    given = {patient: entry.split for entry, patient in rows if entry.split and entry.split != "unlabelled"}
-    # Asking for more patients than there are is no mistake of its own if some could not be read.
-    wanted = min(settings.labelled, len(candidates)) if settings.labelled and listing.problems else settings.labelled
-    split = split_patients(candidates, given, wanted if candidates else None, settings.validation, settings.test)
-    listing.notes += [split.note] if split.note else []
-    roles = {patient: part for patient, part in given.items() if part != "train"}
-    return roles | {patient: part for part in ("labelled", "validation", "test") for patient in getattr(split, part)}
+def _grid(facts: Facts) -> Grid:
+    return Grid(**facts["grid"]).or_else(facts["other"])
 
 
 def _case(entry: Entry, facts: Facts, patient: str) -> Case:
-    about = {key: facts[key] for key in ("channels", "modality", "low", "high")}
+    about = {key: facts[key] for key in ("channels", "modality", "low", "high", "voxels", "traits")}
     digest = digest_of(facts["voxels"], facts["grid"], facts["channels"])
-    grid = Grid(**facts["grid"]).or_else(facts["other"])
-    return Case(entry.name, patient, grid, **about, digest=digest, image=entry.image, stamps=(facts["stamp"],))
+    return Case(entry.name, patient, _grid(facts), **about, digest=digest, image=entry.image, stamps=(facts["stamp"],))
 
 
-def open_dataset(path: Path | str, settings: DataSettings | None = None) -> Dataset:
-    """Find, inspect and split the cases at `path`. Faults in them are gathered in `problems`, not raised."""
+def _model_labelled(found: Found, inspector: Inspector) -> list[str]:
+    """The cases whose label a model made, and nobody has edited."""
+    own = OwnOutput()
+    labelled = [(entry.name, entry.label, facts) for entry, facts in found if entry.label]
+    suspects = [(name, label, facts) for name, label, facts in labelled if own.may_be(label, facts["voxels"])]
+    inspected = inspector.inspect([(label, _grid(facts)) for _, label, facts in suspects], "Reading labels")
+    return [
+        name
+        for (name, label, facts), about in zip(suspects, inspected, strict=True)
+        if "problem" not in about and own.made(label, about["voxels"], scan=facts["voxels"])
+    ]
+
+
+def _check_images(found: Found, listing: Listing) -> None:
+    notes = listing.notes
+    if repaired := [entry.name for entry, facts in found if facts["repaired"]]:
+        notes.append(f"NaN or infinite voxels in {some(repaired)} are read as the image's lowest value.")
+    if 0 < len(bare := [entry.name for entry, facts in found if not facts["traits"]["steps"]]) < len(found):
+        notes.append(f"No spacing is known for {some(bare)}, so the plan uses none. See that cases.csv lists them.")
+    if twice := [name for name, count in Counter(entry.name for entry, _ in found).items() if count > 1]:
+        listing.problems.append(f"Listed more than once: {some(twice)}. List each case once.")
+
+
+def _parts_by_role(rows: Sequence[Row], roles: Mapping[str, str], listing: Listing) -> Parts:
+    parts: Parts = {part: [] for part in PARTS}
+    unused = []
+    for entry, facts, patient in rows:
+        case, role = _case(entry, facts, patient), roles.get(patient, "unlabelled")
+        if entry.label and role != "unlabelled":
+            parts[role].append(replace(case, label=entry.label))
+        elif role in ("labelled", "unlabelled"):
+            parts["unlabelled"].append(case)
+        else:
+            unused.append(case.name)
+    if unused:
+        listing.notes.append(f"Not used, as they have no label and their patients are held out: {some(unused)}.")
+    if not parts["labelled"]:
+        listing.problems.append("No training case has a label. Give at least one image a label map of the same name.")
+    return parts
+
+
+def _parts_as_saved(rows: Sequence[Row], split: Names, listing: Listing) -> Parts:
+    cases = {entry.name: replace(_case(entry, facts, patient), label=entry.label) for entry, facts, patient in rows}
+    parts = {part: [cases[name] for name in split.get(part, ()) if name in cases] for part in PARTS}
+    parts["unlabelled"] = [replace(case, label=None) for case in parts["unlabelled"]]
+    if parts["validation"] == parts["labelled"]:
+        parts["validation"] = []
+    trained = {case.patient for case in (*parts["labelled"], *parts["unlabelled"])}
+    if leaks := [case.name for part in HELD_OUT for case in parts[part] if case.patient in trained]:
+        listing.notes.append(f"The run's split also trains on the patients of {some(leaks)}, so their scores flatter.")
+    lost = [name for names in split.values() for name in names if name not in cases]
+    if lost := lost + [case.name for part in ("labelled", *HELD_OUT) for case in parts[part] if not case.label]:
+        listing.problems.append(f"The run began with {some(dict.fromkeys(lost))}. Restore their scans and labels.")
+    return parts
+
+
+def _without_odd_ones(parts: Parts, listing: Listing) -> Parts:
+    """An odd scan that has a label stops training: to drop it would waste a label, or change who is scored."""
+    cases = [case for part in parts.values() for case in part]
+    odd = {cases[index]: cause for index, cause in odd_ones([case.traits for case in cases]).items()}
+    for case, cause in odd.items():
+        if case.label:
+            listing.problems.append(
+                f"{case.name} is unlike the rest. {cause} To use it as it is, set data.keep_odd=true."
+            )
+    if bare := [case for case in odd if not case.label]:
+        listing.notes += [f"{case.name} is unlike the rest, and is not used. {odd[case]}" for case in bare[:_EXPLAINED]]
+        if others := [case.name for case in bare[_EXPLAINED:]]:
+            listing.notes.append(f"Also unlike the rest, and not used: {some(others, len(others))}.")
+    return {part: [case for case in members if case not in odd] for part, members in parts.items()}
+
+
+def _read_labels(parts: Parts, listing: Listing, inspector: Inspector) -> tuple[Parts, dict[str, Facts]]:
+    """The cases with the digests of their visible labels, and the facts of each label that can be read."""
+    visible = [(case, case.label) for part in parts.values() for case in part if case.label]
+    inspected = inspector.inspect([(label, case.grid) for case, label in visible], "Reading labels")
+    read, labels = {}, {}
+    for (case, _), facts in zip(visible, inspected, strict=True):
+        stamps = *case.stamps, facts["stamp"]
+        read[case] = replace(case, label_digest=facts.get("digest"), label_voxels=facts.get("voxels"), stamps=stamps)
+        if "problem" in facts:
+            listing.problems.append(facts["problem"])
+        else:
+            labels[case.name] = facts
+    ordered = {entry.name: labels[entry.name] for entry in listing.cases if entry.name in labels}
+    return {part: [read.get(case, case) for case in members] for part, members in parts.items()}, ordered
+
+
+def open_dataset(
+    path: Path | str,
+    settings: DataSettings | None = None,
+    *,
+    split: Names | None = None,
+    learnt: Collection[str] = (),
+    place: str | None = None,
+) -> Dataset:
+    """Find, inspect and split the cases at `path`. Faults in them are gathered in `problems`, not raised.
+
+    With the `split` that a run saved, exactly those cases take those parts. Otherwise nobody is held out who has a
+    scan among `learnt`. If `path` is only a copy, `place` names the data set itself.
+    """
     path, settings = Path(path).expanduser().absolute(), settings or DataSettings()
     listing, inspector = list_cases(path), Inspector(path.resolve())
     if settings.not_labelled is None:
         settings = settings.model_copy(update={"not_labelled": listing.not_labelled})
-    problems, notes = listing.problems, listing.notes
+    if split is not None:
+        named = {name for names in split.values() for name in names}
+        listing = replace(listing, cases=[entry for entry in listing.cases if entry.name in named], problems=[])
     found = _read_images(listing, settings, inspector)
-    patients = find_patients(found, settings.patient_pattern, problems, notes)
-    if repaired := [entry.name for entry, facts in found if facts["repaired"]]:
-        notes.append(f"NaN or infinite voxels in {some(repaired)} are read as the image's lowest value.")
-    if 0 < len(bare := [entry.name for entry, facts in found if not facts["grid"]["affine"]]) < len(found):
-        notes.append(f"No spacing is known for {some(bare)}, so the plan uses none. See that cases.csv lists them.")
-    if twice := [name for name, count in Counter(entry.name for entry, _ in found).items() if count > 1]:
-        problems.append(f"Listed more than once: {some(twice)}. List each case once.")
-    roles = _roles([(entry, patient) for (entry, _), patient in zip(found, patients, strict=True)], listing, settings)
-    if "labelled" not in roles.values():
-        problems.append(
-            f"No training case in {path} has a label. Give at least one image a label map of the same name."
+    if made := dict.fromkeys(_model_labelled(found, inspector) if split is None else ()):
+        found = [(replace(entry, label=None) if entry.name in made else entry, facts) for entry, facts in found]
+        listing.notes.append(
+            f"The labels of {some(made)} are fewseg's own predictions, unedited, so those scans count as unlabelled. "
+            "Correct a prediction to make it a label."
         )
+    # A saved split is past mending, so what leaks in it is only noted.
+    patients = find_patients(found, settings.patient_pattern, listing.problems if split is None else [], listing.notes)
+    rows = [(entry, facts, patient) for (entry, facts), patient in zip(found, patients, strict=True)]
+    _check_images(found, listing)
 
-    parts: dict[str, list[Case]] = {part: [] for part in (*PARTS, "unused")}
-    visible: list[tuple[Case, Source]] = []
-    for (entry, facts), patient in zip(found, patients, strict=True):
-        case, role = _case(entry, facts, patient), roles.get(patient, "unlabelled")
-        if entry.label and role != "unlabelled":
-            visible.append((case, entry.label))
-        else:
-            parts["unlabelled" if role in ("labelled", "unlabelled") else "unused"].append(case)
-    if unused := [case.name for case in parts["unused"]]:
-        notes.append(f"Not used, as they have no label and their patients are held out: {some(unused)}.")
-
-    labels: dict[str, Facts] = {}
-    inspected = inspector.inspect([(label, case.grid) for case, label in visible], "Reading labels")
-    for (case, label), facts in zip(visible, inspected, strict=True):
-        stamps = *case.stamps, facts["stamp"]
-        parts[roles[case.patient]].append(replace(case, label=label, label_digest=facts.get("digest"), stamps=stamps))
-        if "problem" in facts:
-            problems.append(facts["problem"])
-        else:
-            labels[case.name] = facts
+    book, roles = RoleBook(place if place and "://" in place else str(path.resolve()), rows, settings), None
+    if split is None:
+        roles = assign_roles(rows, listing, settings, book.earlier(), learnt)
+        parts = _parts_by_role(rows, roles.parts, listing)
+        parts = parts if settings.keep_odd else _without_odd_ones(parts, listing)
+    else:
+        parts = _parts_as_saved(rows, split, listing)
+    parts, labels = _read_labels(parts, listing, inspector)
     classes = check_labels(labels, [case.name for case in parts["labelled"]], listing, settings)
+    if roles and not listing.problems:  # until then, no run can have used them
+        book.keep(roles.lasting)
 
     with_label = sum(entry.label is not None for entry, _ in found)
     return Dataset(
@@ -212,6 +318,8 @@ def open_dataset(path: Path | str, settings: DataSettings | None = None) -> Data
         classes=classes,
         held_out=bool(parts["validation"]),
         label_files=(with_label, len(found) - with_label),
-        problems=problems,
-        notes=notes,
+        problems=listing.problems,
+        notes=listing.notes,
+        model_labelled=tuple(made),
+        draws_hold_out=bool(roles and roles.draws_hold_out),
     )

@@ -15,6 +15,8 @@ from fewseg.errors import FewsegError
 from fewseg.files import cache_path
 from fewseg.imaging.cache import read_cached, write_cached
 from fewseg.imaging.data.label_survey import survey
+from fewseg.imaging.data.stacks import thumbnail
+from fewseg.imaging.data.traits import traits_of
 from fewseg.imaging.geometry import Grid, canonical
 from fewseg.imaging.io.formats import family
 from fewseg.imaging.io.labels import LabelMap, read_label
@@ -24,7 +26,7 @@ from fewseg.imaging.io.sources import Source, is_hdf5, stamp_of
 T = TypeVar("T")
 R = TypeVar("R")
 Facts = dict[str, Any]
-FORMAT = 4
+FORMAT = 5
 _CACHED = 1 << 17  # voxels that stay in the processor's cache
 _THREADS = 4  # each holds a whole scan
 
@@ -52,8 +54,13 @@ def voxel_digest(array: np.ndarray, grid: Grid, dtype: Any = np.float32) -> str:
     return digest.hexdigest()[:32]
 
 
-def label_digest(label: LabelMap) -> str:
-    return digest_of(voxel_digest(label.array, label.grid, label.array.dtype), sorted(label.segments.items()))
+def label_voxels(values: np.ndarray, grid: Grid) -> str:
+    """The same for the same label values, whatever names or type they are stored with."""
+    return voxel_digest(values, grid, np.min_scalar_type(int(values.max())) if values.dtype.kind == "u" else np.int64)
+
+
+def label_digest(label: LabelMap, voxels: str | None = None) -> str:
+    return digest_of(voxels or label_voxels(label.array, label.grid), sorted(label.segments.items()))
 
 
 def image_facts(source: Source) -> Facts:
@@ -69,6 +76,8 @@ def image_facts(source: Source) -> Facts:
         "low": float(scan.array.min()),
         "high": float(scan.array.max()),
         "voxels": voxel_digest(scan.array, scan.grid),
+        "traits": traits_of(scan),
+        "thumbnail": thumbnail(canonical(scan.array, scan.grid)[0][:, 0]) if scan.grid.shape.count(1) == 1 else None,
         "holds_label": is_hdf5(source.paths[0]) and family(".h5").has_label(source.paths[0]),
     }
 
@@ -79,7 +88,8 @@ def contents(label: LabelMap) -> Facts:
 
 def label_facts(source: Source, grid: Grid) -> Facts:
     label = read_label(source, grid)
-    return contents(label) | survey(label) | {"digest": label_digest(label)}
+    voxels = label_voxels(label.array, label.grid)
+    return contents(label) | survey(label) | {"voxels": voxels, "digest": label_digest(label, voxels)}
 
 
 def _inspect_file(job: tuple[Source, Grid | None]) -> Facts:

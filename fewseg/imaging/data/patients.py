@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from fewseg.imaging.data.inspection import Facts
 from fewseg.imaging.data.layouts.listing import Entry
-from fewseg.imaging.naming import composed, patient_of, some
+from fewseg.imaging.data.stacks import find_stacks
+from fewseg.imaging.naming import composed, counted, patient_of, some
 
 
 def _merged(patients: Sequence[str], groups: Iterable[Collection[int]]) -> list[str]:
@@ -19,7 +20,7 @@ def _merged(patients: Sequence[str], groups: Iterable[Collection[int]]) -> list[
 
     for group in groups:
         tops = {top(patients[index]) for index in group}
-        leader |= dict.fromkeys(tops, min(tops))
+        leader.update(dict.fromkeys(tops, min(tops)))
     return [top(patient) for patient in patients]
 
 
@@ -30,6 +31,21 @@ def _grouped(keys: Iterable[object]) -> list[list[int]]:
         if key is not None:
             groups[key].append(index)
     return list(groups.values())
+
+
+def _with_stacks(found: Sequence[tuple[Entry, Facts]], patients: list[str], notes: list[str]) -> list[str]:
+    """Once the slices of each scan are one patient's. Pictures that already share a patient need no guess."""
+    alone = [group[0] for group in _grouped(patients) if len(group) == 1]
+    loose = [index for index in alone if found[index][1]["thumbnail"] and not found[index][0].patient]
+    names = [found[index][0].name for index in loose]
+    stacks = find_stacks(names, [found[index][1]["thumbnail"] for index in loose])
+    if stacks:
+        notes.append(
+            f"{sum(map(len, stacks))} pictures are taken for the slices of {counted(len(stacks), 'scan')}, such as "
+            f"{names[stacks[0][0]]} to {names[stacks[0][-1]]}, and each scan for one patient. "
+            "If that is wrong, name the patients with data.patient_pattern or in a manifest."
+        )
+    return _merged(patients, ([loose[index] for index in stack] for stack in stacks))
 
 
 def find_patients(
@@ -48,9 +64,11 @@ def find_patients(
     for groups in map(_grouped, zip(*hints, strict=True)):
         if len(groups) > 1:  # one id or folder for all is an anonymiser's or an archive's
             patients = _merged(patients, groups)
+    if not pattern:
+        patients = _with_stacks(found, patients, notes)
     for group in _grouped(patients):
-        if where := leakage(group):
-            problems.append(f"Patient {patients[group[0]]} is in two splits: {where}. Keep each patient in one.")
+        if where := leakage(group):  # by their cases, as a failed run's message goes to MLflow
+            problems.append(f"One patient is in two splits: {where}. Keep each patient in one.")
     copies = [group for group in _grouped(f["voxels"] if f["low"] < f["high"] else None for _, f in found) if group[1:]]
     for group in copies:
         if where := leakage(group):

@@ -29,6 +29,9 @@ class DataSettings(Settings):
     channels: int | None = Field(None, ge=1)
     """Read the fourth axis of 4D images as this many channels."""
 
+    keep_odd: bool = False
+    """Also use scans that are unlike the rest in modality, units, order of channels or size, as in a mixed set."""
+
     @field_validator("patient_pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:

@@ -1,11 +1,12 @@
 """Dividing patients among training, validation and test, without a look at their labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fewseg.errors import FewsegError
 
 _MAX_VALIDATION = 20
+HELD_OUT = "validation", "test"
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Split:
     labelled: list[str]
     validation: list[str]
     test: list[str]
+    drawn: dict[str, str]
+    """The roles that a later split should keep, whatever number of labels this one was asked to use."""
     note: str | None = None
 
 
@@ -24,40 +27,62 @@ def _count(size: float | None, total: int, default: int) -> int:
     return int(size) if size >= 1 or size == 0 else max(1, round(size * total))
 
 
+def _sizes(total: int, wanted: Callable[[int], tuple[int, int]]) -> tuple[int, int]:
+    """The sizes of validation and test: as `wanted`, unless fewer patients would have left more to train."""
+    checking, testing = wanted(total)
+    if total and checking + testing >= total:
+        raise FewsegError(
+            f"Holding out {checking + testing} of {total} labelled patients leaves none to train on. "
+            "Lower data.validation or data.test."
+        )
+    spare = total - max(fewer - sum(wanted(fewer)) for fewer in range(total + 1))
+    return min(checking, spare), max(0, spare - checking)
+
+
+def _draw(pool: Sequence[str], earlier: Mapping[str, str], checking: int, testing: int) -> dict[str, str]:
+    """Each patient's role: training first, then test, then validation. Only newcomers fill a hold-out, from the end."""
+    new = [patient for patient in pool if patient not in earlier]
+    held: dict[str, str] = {}
+    for part, size in zip(HELD_OUT, (checking, testing), strict=True):
+        kept = [patient for patient in pool if earlier.get(patient) == part][:size]
+        added = [new.pop() for _ in range(min(size - len(kept), len(new)))]
+        held = dict.fromkeys([*kept, *reversed(added)], part) | held
+    return {patient: "train" for patient in pool if patient not in held} | held
+
+
 def split_patients(
     patients: Sequence[str],
     given: Mapping[str, str],
     labelled: int | None = None,
     validation: float | None = None,
     test: float | None = None,
+    earlier: Mapping[str, str] | None = None,
 ) -> Split:
-    """Split the labelled `patients`. Hold-outs that are not `given` come off the end, and training takes the start.
+    """Split the labelled `patients`. Whoever has no `given` role keeps their `earlier` one; training takes the start.
 
     So the first N are nested as N grows, and the hold-out stays the same until N reaches into it.
     """
-    fixed = {part: [patient for patient in patients if given.get(patient) == part] for part in ("validation", "test")}
+    fixed = {part: [patient for patient in patients if given.get(patient) == part] for part in HELD_OUT}
     pool = [patient for patient in patients if given.get(patient) not in fixed]
     pool.sort(key=lambda patient: patient not in given)  # those given for training are the last to be held out
-    total = len(pool)
-    if labelled is not None and labelled > total:
-        where = " for training" if total < len(patients) else ""
-        raise FewsegError(f"--labelled {labelled}: only {total} patients have labels{where}. Ask for fewer.")
-    usual = 0 if total < 3 else 1 if total < 6 else min(_MAX_VALIDATION, max(2, round(total / 10)))
-    checking = 0 if fixed["validation"] else _count(validation, total, usual)
-    testing = 0 if fixed["test"] else _count(test, total, round(total / 5) if total >= 10 and not given else 0)
-    if total and checking + testing >= total:
-        raise FewsegError(
-            f"Holding out {checking + testing} of {total} labelled patients leaves none to train on. "
-            "Lower data.validation or data.test."
-        )
-    share = total - checking - testing
+    if labelled is not None and labelled > len(pool):
+        where = " for training" if len(pool) < len(patients) else ""
+        raise FewsegError(f"--labelled {labelled}: only {len(pool)} patients have labels{where}. Ask for fewer.")
+
+    def wanted(total: int) -> tuple[int, int]:
+        usual = 0 if total < 3 else 1 if total < 6 else min(_MAX_VALIDATION, max(2, round(total / 10)))
+        checking = 0 if fixed["validation"] else _count(validation, total, usual)
+        testing = 0 if fixed["test"] else _count(test, total, round(total / 5) if total >= 10 and not given else 0)
+        return checking, testing
+
+    drawn = _draw(pool, earlier or {}, *_sizes(len(pool), wanted))
+    pool, share = list(drawn), list(drawn.values()).count("train")
     count = labelled or share
-    end = max(count, total - checking)
-    held, tested = fixed["validation"] or pool[end:], fixed["test"] or pool[max(count, share) : end]
+    held, tested = (fixed[part] or [patient for patient in pool[count:] if drawn[patient] == part] for part in HELD_OUT)
     note = None
     if count > share:
         note = (
-            f"Training on {count} of {total} labelled patients leaves {len(held)} for validation "
+            f"Training on {count} of {len(pool)} labelled patients leaves {len(held)} for validation "
             f"and {len(tested)} for testing, fewer than usual."
         )
-    return Split(pool[:count], held, tested, note)
+    return Split(pool[:count], held, tested, drawn, note)

@@ -15,11 +15,13 @@ from fewseg.imaging.classes import IGNORE, Choice, ClassTable, number_segments, 
 from fewseg.imaging.data.inspection import Facts, contents, in_parallel
 from fewseg.imaging.data.label_checks import class_table, palette_clash
 from fewseg.imaging.data.label_survey import survey
+from fewseg.imaging.data.own_output import OwnOutput
 from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.geometry import covering
 from fewseg.imaging.io.formats import MAX_VOXELS
 from fewseg.imaging.io.labels import LabelMap, class_indices, read_label, renumbering
 from fewseg.imaging.io.sources import Source, dicom_files
+from fewseg.imaging.metrics.fairness import Verdict, fair_cases, judge
 from fewseg.imaging.metrics.ground_truth import GroundTruth, Reference, find_ground_truth, label_maps, match
 from fewseg.imaging.metrics.scores import METRICS, CaseScore, Scores, score_case, summarise
 from fewseg.imaging.naming import counted
@@ -31,6 +33,10 @@ _KEPT_BYTES = 500e6  # label maps beyond this are read twice
 class Evaluation(Scores):
     unscored: list[str]
     """Labelled cases that had no prediction."""
+    learnt: list[str]
+    """Cases whose patients' labels the model was trained on. They are scored only if there are no others."""
+    model_labelled: list[str]
+    """Cases whose truth is fewseg's own unedited prediction. They are never scored."""
 
 
 def _read_pair(source: Source, truth: Reference) -> tuple[LabelMap, LabelMap]:
@@ -111,6 +117,8 @@ def evaluate(
     else:
         pairs = match(predicted, ground_truth.cases, partial or predictions.is_file())
     kept: dict[str, tuple[LabelMap, LabelMap]] = {}
+    verdicts: dict[str, Verdict] = {}
+    own = OwnOutput()
 
     def look(name: str) -> tuple[Facts, Facts]:
         found, true = maps = _read_pair(pairs[name], ground_truth.cases[name])
@@ -119,11 +127,14 @@ def evaluate(
         ours, theirs = contents(found), contents(true) | survey(true)
         _require_names(pairs[name], ours, theirs, ground_truth)
         _require_names(ground_truth.cases[name].source, theirs, ours, ground_truth)
+        verdicts[name] = judge(own, name, pairs[name], ground_truth.cases[name], found, true)
         return ours, theirs
 
     # The classes must be known before any case is scored, and a folder of volumes does not fit in memory.
-    ours, theirs = zip(*in_parallel(look, list(pairs), "Reading"), strict=True)
-    if clash := palette_clash(dict(zip(pairs, theirs, strict=True))):
+    looks = dict(zip(pairs, in_parallel(look, list(pairs), "Reading"), strict=True))
+    scored = fair_cases({name: verdicts[name] for name in pairs})
+    ours, theirs = zip(*(looks[name] for name in scored), strict=True)
+    if clash := palette_clash(dict(zip(scored, theirs, strict=True))):
         raise FewsegError(clash)
     as_true = _classes(ours, theirs, ground_truth, settings)
     as_predicted = as_true.model_copy(update={"sparse": False})
@@ -137,8 +148,13 @@ def evaluate(
         result = score_case(indices, class_indices(true, as_true), spacing, len(as_true))
         return name, ground_truth.cases[name].patient, result
 
-    scores = summarise(in_parallel(score, list(pairs), "Scoring"), as_true)
-    return {**scores, "unscored": [name for name in ground_truth.cases if name not in pairs]}
+    scores = summarise(in_parallel(score, scored, "Scoring"), as_true)
+    return {
+        **scores,
+        "unscored": [name for name in ground_truth.cases if name not in pairs],
+        "learnt": [name for name in pairs if verdicts[name].learnt],
+        "model_labelled": [*ground_truth.model_labelled, *(name for name in pairs if verdicts[name].model_labelled)],
+    }
 
 
 def scores_table(scores: Mapping[str, Any], title: str | None = None) -> Table:
@@ -154,8 +170,8 @@ def scores_table(scores: Mapping[str, Any], title: str | None = None) -> Table:
         cells(row["name"] if row["name"] == f"class {value}" else f"{value} {row['name']}", row)
         for value, row in scores["classes"].items()
     ]
-    result = table(
-        columns, [*rows, cells("mean", {**scores, **scores["mean"]})], title or counted(len(scores["cases"]), "case")
-    )
+    noun = "training case" if scores["cases"][0]["case"] in scores.get("learnt", ()) else "case"
+    title = title or counted(len(scores["cases"]), noun)
+    result = table(columns, [*rows, cells("mean", {**scores, **scores["mean"]})], title)
     result.collapse_padding, result.pad_edge = True, False
     return result

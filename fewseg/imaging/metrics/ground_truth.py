@@ -1,6 +1,6 @@
 """Finding the true label maps of a file, folder or data set, and the prediction that goes with each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +38,14 @@ class GroundTruth:
     not_labelled: int | None
     segments: dict[str, int] = field(default_factory=dict)
     """The numbers that training gives to named segments."""
+    model_labelled: tuple[str, ...] = ()
+    """Cases of a data set that are left out, as their label is a prediction."""
+
+
+def no_truth(names: Sequence[str]) -> str:
+    return (
+        f"The truth of {some(names)} is fewseg's own prediction, unedited. Give labels that a person drew or corrected."
+    )
 
 
 def label_maps(path: Path) -> dict[str, Source]:
@@ -54,13 +62,17 @@ def label_maps(path: Path) -> dict[str, Source]:
 
 
 def _of_dataset(path: Path, listing: Listing, settings: DataSettings) -> GroundTruth:
-    dataset = open_dataset(path, settings)
+    dataset = open_dataset(path, settings.model_copy(update={"keep_odd": True}))
     parts = {"validation": dataset.validation, "labelled": dataset.labelled, "test": dataset.test}
     cases = {c.name: Reference(c.label, c.patient, c.grid, part) for part in parts for c in parts[part] if c.label}
     kept = {case.name for case in dataset.unlabelled} | cases.keys()
     if listing.problems or any(entry.label and entry.name not in kept for entry in listing.cases):
         dataset.require_sound()  # a case was lost to a missing or unreadable file
-    return GroundTruth(cases, listing.names, listing.not_labelled, dataset.classes.segments)
+    if made := dataset.model_labelled:
+        if not cases:
+            raise FewsegError(no_truth(made))
+        warn(f"Not scored. {no_truth(made)}")
+    return GroundTruth(cases, listing.names, listing.not_labelled, dataset.classes.segments, made)
 
 
 def find_ground_truth(path: Path, settings: DataSettings, predicted: Mapping[str, Source]) -> GroundTruth:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fewseg.files import require_paths
 from fewseg.platform import s3
+from fewseg.platform.registry.models import model_folder
 from fewseg.trainers import data_check
 
 
@@ -37,5 +38,14 @@ def check(
         (5, 3, [0, 1, 2, 3, 4], [])
     """
     require_paths(out=out)
-    folder = s3.local(data) if s3.is_s3(data) else data
-    return data_check.check(folder, labelled=labelled, preset=preset, config=config, settings=settings, out=out)
+    copy = s3.local(data) if s3.is_s3(data) else None
+    return data_check.check(
+        data,
+        labelled=labelled,
+        preset=preset,
+        config=config,
+        settings=settings,
+        out=out,
+        copy=copy,
+        find_model=model_folder,
+    )

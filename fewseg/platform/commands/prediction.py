@@ -3,8 +3,9 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, TypedDict, Unpack, cast, overload
+from typing import Any, Literal, TypedDict, Unpack, cast, overload
 
 from fewseg.errors import FewsegError
 from fewseg.files import home, require_paths
@@ -16,7 +17,15 @@ from fewseg.platform.registry import models
 from fewseg.platform.tracking import store
 from fewseg.settings import validated
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.predict import Predictions, PredictKeywords, PredictOptions, collect, predict_each
+from fewseg.trainers.inference.predict import (
+    Predictions,
+    PredictKeywords,
+    PredictOptions,
+    collect,
+    out_folder,
+    predict_each,
+)
+from fewseg.trainers.lineage import learnt_of
 
 Place = str | Path
 
@@ -68,7 +77,8 @@ def predict(
 ) -> Predictions | DetachedPrediction:
     """Label scans with a trained model, and write each label map with its scan's name, format and grid.
 
-    A scan that cannot be done is listed under "failed", and does not stop the others.
+    A scan that cannot be done, or cannot be of the training scans' kind, is listed under "failed", and does not stop
+    the others. Repeating a call that was stopped finishes it.
 
     Args:
         model: A loaded model, or anything that `load_model` takes.
@@ -100,8 +110,10 @@ def predict(
         job = jobs.submit("predict", arguments, address=address, detach=detach, tracked=models.is_tracked(name))
         return cast(Predictions | DetachedPrediction, job)
 
-    loaded = model if isinstance(model, Model) else models.load_model(model)
-    with _writing_to(out) as folder:
+    loaded = model if isinstance(model, Model) else _load(model)
+    with _writing_to(out) as path:
+        remote = (out, lambda name: s3.local(f"{out}/{name}")) if s3.is_s3(out) else (None, None)
+        folder = out_folder(path, loaded, chosen, *remote)
         if cluster_address():
             from fewseg.platform.on_ray.prediction import spread
 
@@ -109,13 +121,23 @@ def predict(
         else:
             items = find_scans(map(s3.local, places), loaded.plan.channels)
             records = predict_each(loaded, items, folder, chosen)
-        result = collect(records, folder)
-    if s3.is_s3(out):
-        for key in ("outputs", "extras"):
-            result[key] = [f"{out}/{Path(path).relative_to(folder).as_posix()}" for path in result[key]]
-        for failure in result["failed"]:
-            failure["error"] = failure["error"].replace(str(folder), out)
-    return result
+        result = collect(records, folder, chosen)
+    return _renamed(result, str(path), out) if s3.is_s3(out) else result
+
+
+def _load(name: Place) -> Model:
+    """With whom it has learnt from, so that `evaluate` can tell; for a model of format 1, its run says."""
+    folder = models.model_folder(name)
+    model = Model.load(folder)
+    return replace(model, learnt=learnt_of(folder, unlabelled=False) or model.learnt)
+
+
+def _renamed(value: Any, stand_in: str, url: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _renamed(inner, stand_in, url) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_renamed(inner, stand_in, url) for inner in value]
+    return value and value.replace(stand_in, url)
 
 
 def _places(inputs: Place | Iterable[Place]) -> list[str]:

@@ -40,10 +40,10 @@ def suggest(
     folder = local_output(out) if out else home() / "drafts" / name
     loaded, path = load_model(model), s3.local(data)
     trained = loaded.job.get("data", {})
-    dataset = open_dataset(path, validated(DataSettings, trained | {"labelled": labelled}))
+    dataset = open_dataset(path, validated(DataSettings, trained | {"labelled": labelled}), place=str(data))
     if not dataset.unlabelled and labelled is None and (labelled := trained.get("labelled")):
         say(f"Every scan has a label, so those that the model's run hid (--labelled {labelled}) are the candidates.")
-        dataset = open_dataset(path, validated(DataSettings, trained))
+        dataset = open_dataset(path, validated(DataSettings, trained), place=str(data))
     # Training would stop at these, but a faulty or missing label does no harm here.
     for problem in dataset.problems:
         warn(problem)

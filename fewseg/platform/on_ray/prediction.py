@@ -11,19 +11,21 @@ import ray
 
 from fewseg.console import say, track
 from fewseg.errors import FewsegError
-from fewseg.files import home
+from fewseg.files import home, staging
 from fewseg.imaging.io.reading import Input, find_scans
-from fewseg.imaging.io.writing import new_file, output_path, refuse_existing
+from fewseg.imaging.io.writing import new_file
 from fewseg.platform import s3
 from fewseg.platform.on_ray import cluster, jobs
 from fewseg.platform.on_ray.report_queue import pack, unpack
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.predict import PredictOptions, predict_each
+from fewseg.trainers.inference.out_folder import OutFolder, Receipt
+from fewseg.trainers.inference.predict import Failure, PredictOptions, label_scan
+from fewseg.trainers.runtime import reuse_freed_memory
 
-Record = dict[str, Any]
+Record = Receipt | Failure
 
 
-def spread(model: Model, places: Sequence[str], out: Path, options: PredictOptions) -> list[Record]:
+def spread(model: Model, places: Sequence[str], out: OutFolder, options: PredictOptions) -> list[Record]:
     """As `predict_each`, for the scans in `places`."""
     with cluster.connected(), tempfile.TemporaryDirectory(dir=home()) as scratch:
         for place in places:
@@ -39,10 +41,12 @@ def spread(model: Model, places: Sequence[str], out: Path, options: PredictOptio
         pending: dict[Any, int] = {}
         for index, item in enumerate(items):
             try:
-                refuse_existing(output_path(item, out))
-                pending[task.remote(job, index, item.name, options)] = index
-            except FewsegError as error:
-                records[index] = _failure(item, error)
+                if receipt := out.finished(item):
+                    records[index] = receipt
+                else:
+                    pending[task.remote(job, index, item.name, options)] = index
+            except (FewsegError, OSError) as error:
+                records[index] = Failure(item, str(error))
         for _ in track(range(len(pending)), "Predicting"):
             (done,), _ = ray.wait(list(pending))
             index = pending.pop(done)
@@ -50,7 +54,7 @@ def spread(model: Model, places: Sequence[str], out: Path, options: PredictOptio
                 record, files = ray.get(done)
                 records[index] = _keep(record, files, out)
             except (FewsegError, OSError, ray.exceptions.RayError) as error:
-                records[index] = _failure(items[index], getattr(error, "cause", error))
+                records[index] = Failure(items[index], str(getattr(error, "cause", error)))
     return [records[index] for index in range(len(items))]
 
 
@@ -69,28 +73,19 @@ def _opened(job: _Job) -> tuple[Model, list[Input]]:
     return model, find_scans(map(s3.local, job.places), model.plan.channels)
 
 
-def _predict(job: _Job, index: int, name: str, options: PredictOptions) -> tuple[Record, dict[str, bytes]]:
+def _predict(job: _Job, index: int, name: str, options: PredictOptions) -> tuple[Receipt, dict[str, bytes]]:
     model, items = _opened(job)
     if index >= len(items) or items[index].name != name:
         raise FewsegError("The inputs changed while the job ran. Run it again; what is done is kept.")
+    reuse_freed_memory()
     with tempfile.TemporaryDirectory(dir=home()) as scratch:
-        (record,) = predict_each(model, [items[index]], Path(scratch), options)
-        if "error" in record:
-            return record, {}
-        files = {path.relative_to(scratch).as_posix(): path for path in Path(scratch).rglob("*") if path.is_file()}
-        record["output"] = Path(record["output"]).relative_to(scratch).as_posix()
-        record["extras"] = [Path(path).relative_to(scratch).as_posix() for path in record["extras"]]
-        return record, {name: path.read_bytes() for name, path in files.items()}
+        receipt = label_scan(model, items[index], Path(scratch), options)
+        return receipt, {name: Path(scratch, name).read_bytes() for name in receipt.files}
 
 
-def _keep(record: Record, files: dict[str, bytes], out: Path) -> Record:
-    if "error" in record:
-        return record
-    for name in sorted(files, key=lambda name: name == record["output"]):  # a label map means that its scan is done
-        with new_file(out / name) as draft:
-            draft.write_bytes(files[name])
-    return record | {"output": str(out / record["output"]), "extras": [str(out / name) for name in record["extras"]]}
-
-
-def _failure(item: Input, error: object) -> Record:
-    return {"input": str(item.source), "error": str(error)}
+def _keep(receipt: Receipt, files: dict[str, bytes], out: OutFolder) -> Receipt:
+    with staging(out.path) as stage:
+        for name, content in files.items():
+            with new_file(stage / name) as draft:
+                draft.write_bytes(content)
+        return out.keep(receipt, stage)

@@ -27,6 +27,7 @@ from fewseg.platform.faults import Unreachable
 from fewseg.platform.on_ray.report_queue import pack, unpack
 from fewseg.trainers.engine.reporting import Reporter, Stopped
 from fewseg.trainers.job import run_job
+from fewseg.trainers.lineage import FACTS
 from fewseg.trainers.methods import register_method
 
 POST_SECONDS = 0.5
@@ -48,6 +49,7 @@ def work(config: dict[str, Any]) -> None:
 
         try:
             if spec.network.start_from:
+                fetched(Path(spec.network.start_from).with_name(FACTS))  # whom a model of format 1 was trained on
                 network = spec.network.model_copy(update={"start_from": str(fetched(Path(spec.network.start_from)))})
                 spec = spec.model_copy(update={"network": network})
             reporter = _QueueReporter(reports) if first else Reporter()

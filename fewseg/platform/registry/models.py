@@ -1,6 +1,7 @@
 """What MODEL may name: a folder, a run, or a version in the MLflow registry. A folder needs no MLflow."""
 
 import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -48,7 +49,10 @@ def model_folder(model: str | Path) -> Path:
     """The model's folder on this machine, fetched from the store once if need be."""
     require_paths(f"Give {FORMS}.", model=model)
     if is_tracked(model):
-        return results.model_folder(run_id_of(str(model)))
+        folder = results.model_folder(run_id := run_id_of(str(model)))
+        with suppress(FewsegError):  # a model that is here already needs no store
+            results.artifact(run_id, "facts.json")  # whom a model of format 1 was trained on
+        return folder
     folder = s3.local(model).expanduser()
     if not folder.is_dir():
         raise FewsegError(f"There is no model at {model}. Give {FORMS}.")

@@ -9,12 +9,14 @@ from typing import Any, Self
 
 from fewseg.errors import FewsegError
 from fewseg.files import require_paths
-from fewseg.imaging.data.dataset import Dataset, open_dataset
+from fewseg.imaging.data.dataset import Dataset
 from fewseg.platform import results, s3
 from fewseg.platform.on_ray import jobs
+from fewseg.platform.registry.models import model_folder
 from fewseg.platform.signals import Interrupted, StopRequest, stop_requests
 from fewseg.platform.tracking.provenance import training_code
 from fewseg.settings import flattened
+from fewseg.trainers.lineage import open_for_run
 from fewseg.trainers.methods import Method, method_class
 from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec
@@ -74,7 +76,8 @@ def check_counts(**counts: int | None) -> None:
 
 
 def checked_data(spec: JobSpec) -> Dataset:
-    dataset = open_dataset(s3.local(spec.source), spec.data)
+    ancestor = model_folder(spec.network.start_from) if spec.network.start_from else None
+    dataset = open_for_run(s3.local(spec.source), spec.source, spec.data, ancestor)[0]
     dataset.require_sound()
     return dataset
 

@@ -89,10 +89,11 @@ def differing_settings(records: Sequence[Record]) -> dict[str, list[Any]]:
 
 
 def dataset_of(record: Record) -> Dataset:
-    """The data that a run was trained on, as it is now."""
+    """The data that a run was trained on, in that run's split."""
     settings = validated(DataSettings, (results.document(record["id"], "spec.json") or {}).get("data", {}))
+    split = (results.document(record["id"], "facts.json") or {}).get("split")
     try:
-        return open_dataset(s3.local(record["source"]), settings)
+        return open_dataset(s3.local(record["source"]), settings, split=split)
     except (FewsegError, OSError) as error:
         raise FewsegError(
             f"The scans of this run are read from where it was trained on them, {record['source']}. {error}"

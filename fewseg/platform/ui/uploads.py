@@ -13,6 +13,9 @@ import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.data.inspection import voxel_digest
+from fewseg.imaging.data.learnt import Learnt
+from fewseg.imaging.data.own_output import note, origin_of
 from fewseg.imaging.geometry import Scan
 from fewseg.imaging.io import formats
 from fewseg.imaging.io.reading import Input, find_scans, read_scan
@@ -116,11 +119,15 @@ def read_upload(files: Sequence[Upload], channels: int) -> Scan:
         return read_scan(item.source)
 
 
-def label_file(files: Sequence[Upload], scan: Scan, labels: np.ndarray, classes: ClassTable) -> tuple[str, bytes]:
+def label_file(
+    files: Sequence[Upload], scan: Scan, labels: np.ndarray, classes: ClassTable, learnt: Learnt | None = None
+) -> tuple[str, bytes]:
     """The name and contents of the label map that `predict` would write for the scan in `files`."""
     with _scan_on_disk(files, len(scan.array)) as item, tempfile.TemporaryDirectory() as out:
         item = replace(item, name=f"{item.name}_labels")  # or it would replace the scan in the downloads folder
-        path = write_labels(classes.decode(labels), item, out, scan.grid, classes)
+        values = classes.decode(labels)
+        note(origin := origin_of(values, scan.grid, voxel_digest(scan.array, scan.grid), learnt or Learnt()))
+        path = write_labels(values, item, out, scan.grid, classes, origin.mark)
         return path.name, path.read_bytes()
 
 

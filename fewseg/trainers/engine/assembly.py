@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch import nn
 
 from fewseg.console import warn
 from fewseg.errors import FewsegError
-from fewseg.imaging.data.dataset import Dataset, open_dataset
+from fewseg.imaging.data.dataset import Dataset
+from fewseg.imaging.data.learnt import Learnt
 from fewseg.imaging.planning.plan import Plan
 from fewseg.imaging.planning.planner import make_plan
 from fewseg.trainers import workers
@@ -23,6 +25,7 @@ from fewseg.trainers.engine.reporting import Facts
 from fewseg.trainers.engine.step import Step
 from fewseg.trainers.engine.validation import Validator
 from fewseg.trainers.inference.model import Model, frame_of
+from fewseg.trainers.lineage import open_for_run
 from fewseg.trainers.methods import Kit, method_class
 from fewseg.trainers.networks import build_network, with_changes
 from fewseg.trainers.runtime import Runtime
@@ -36,6 +39,8 @@ _VALIDATION_SHARE = 0.1
 @dataclass(frozen=True)
 class JobData:
     dataset: Dataset
+    learnt: Learnt
+    """Whom the finished model will have learnt from."""
     plan: Plan
     labelled: list[Prepared]
     unlabelled: list[Prepared]
@@ -45,15 +50,19 @@ class JobData:
 def inspect_job(spec: JobSpec, data: Path | None = None, facts: Facts | None = None) -> JobData:
     """Check the data, plan, and fill the cache. `data` is a local copy of `spec.source`.
 
-    A run that has begun gives the `facts` that it reported then, and keeps its plan: a later release may differ.
+    A run that has begun gives the `facts` that it reported then, and keeps its split and its plan.
     """
-    dataset = open_dataset(data or Path(spec.source), spec.data)
+    opened = partial(open_for_run, data or Path(spec.source), spec.source, spec.data, spec.network.start_from)
+    dataset, inherited = opened(facts["split"] if facts else None)
+    if (first := workers.gather([dataset.split()])[0]) != dataset.split():  # each machine remembers its own roles
+        dataset, inherited = opened(first)
     dataset.require_sound()
     plan = Plan.model_validate(facts["plan"]) if facts else make_plan(dataset, spec.plan)
     unlabelled = dataset.unlabelled if method_class(spec.method.name).uses_unlabelled else ()
     groups = dataset.labelled, unlabelled, dataset.validation
     prepared = iter(prepare_cases([case for group in groups for case in group], dataset.classes, plan))
-    return JobData(dataset, plan, *([next(prepared) for _ in group] for group in groups))
+    learnt = inherited.and_from(dataset, bool(unlabelled))
+    return JobData(dataset, learnt, plan, *([next(prepared) for _ in group] for group in groups))
 
 
 def _budget(spec: JobSpec, runtime: Runtime) -> float:

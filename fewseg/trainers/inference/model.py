@@ -1,5 +1,6 @@
 """A trained model: weights, plan and class table; on disk, a folder of safetensors and JSON."""
 
+import hashlib
 import json
 import math
 from dataclasses import dataclass, field
@@ -15,15 +16,18 @@ from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.cleaning import Piece, remove_stray_pieces
+from fewseg.imaging.data.learnt import Learnt
+from fewseg.imaging.data.profile import Profile
 from fewseg.imaging.geometry import Scan
 from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.prepare import SLAB_VOXELS, prepare_image
 from fewseg.trainers.data.resample import along, resize, restack, span, weights
+from fewseg.trainers.inference.flags import profile_from_plan
 from fewseg.trainers.inference.in_memory import Image, Spacing, label_image
 from fewseg.trainers.inference.sliding_window import OVERLAP, Segmenter
 from fewseg.trainers.networks import Frame, NetworkSettings, build_network, network_options
 from fewseg.trainers.runtime import Runtime
-from fewseg.trainers.tensor_files import read_tensors, write_tensors
+from fewseg.trainers.tensor_files import read_tensors, storable, write_tensors
 
 FORMAT = 2
 
@@ -55,10 +59,15 @@ class Model:
     job: dict[str, Any] = field(default_factory=dict)
     """The resolved settings of the run that trained it."""
     runtime: Runtime = field(default_factory=Runtime.choose)
+    profile: Profile = field(default_factory=Profile, repr=False)
+    """What its training scans were like."""
+    learnt: Learnt = field(default_factory=Learnt, repr=False)
+    """Whom it and its ancestors were trained on."""
     _segmenters: dict[tuple[bool, float], Segmenter] = field(default_factory=dict, init=False, repr=False)
 
     def save(self, folder: Path) -> None:
         parts = {"network": self.settings, "plan": self.plan, "classes": self.classes}
+        parts |= {"profile": self.profile, "learnt": self.learnt}
         record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
         with atomic(folder) as draft:
             draft.mkdir()
@@ -83,9 +92,18 @@ class Model:
             # As it was scored, but that emulating bf16 would take many times as long.
             scored_in = record.get("precision", record["job"].get("precision"))
             runtime = Runtime.choose(precision="fp32" if scored_in == "fp32" else "auto")
-            return cls(network.eval(), settings, plan, classes, record["job"], runtime)
+            profile = Profile(**record["profile"]) if "profile" in record else profile_from_plan(plan)
+            learnt = Learnt(**record.get("learnt", {}))
+            return cls(network.eval(), settings, plan, classes, record["job"], runtime, profile, learnt)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
+
+    def digest(self) -> str:
+        """Equal for models that label alike."""
+        total = hashlib.sha256(f"{self.plan.model_dump_json()} {self.classes.model_dump_json()}".encode())
+        for tensor in storable(self.network.state_dict()).values():
+            total.update(tensor.flatten().view(torch.uint8).numpy().data)
+        return total.hexdigest()
 
     def _segmenter(self, tta: bool, overlap: float) -> Segmenter:
         """Kept, because copying the network to the device takes longer than labelling a small picture."""
@@ -101,6 +119,7 @@ class Model:
         tta: bool = True,
         clean: bool = True,
         overlap: float | None = None,
+        force: bool = False,
     ) -> Image:
         """Label a scan in memory, exactly as `fewseg.predict` labels its file.
 
@@ -112,6 +131,7 @@ class Model:
             tta: Average over the flips that the plan allows.
             clean: Remove small and doubtful pieces of each class that was one piece in training.
             overlap: Least overlap of neighbouring windows, from 0 to 0.9.
+            force: Label the scan even if it cannot be of the training scans' kind, such as CT that is not in HU.
 
         Returns:
             Your label values, as the same kind of object, on the same grid and with the same geometry.
@@ -125,7 +145,7 @@ class Model:
             >>> model.predict(sitk.GetArrayFromImage(image), spacing=image.GetSpacing()[::-1]).shape
             (6, 32, 32)
         """
-        return label_image(self, image, spacing, tta=tta, clean=clean, overlap=overlap)
+        return label_image(self, image, spacing, tta=tta, clean=clean, overlap=overlap, force=force)
 
     def segment(
         self,

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from fewseg.console import track
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
+from fewseg.imaging.data.learnt import pseudonyms
 from fewseg.imaging.metrics.scores import Scores, score_case, summarise
 from fewseg.imaging.render.pictures import save_sheet
 from fewseg.settings import Settings
@@ -31,12 +32,14 @@ class ScoringSettings(Settings):
 def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> dict[bool, Scores]:
     """For each of `modes`, the scores with (True) or without test-time augmentation and cleaning."""
     scores: dict[bool, list] = {enhanced: [] for enhanced in modes if cases}
+    patients = pseudonyms(cases)  # the scores go to MLflow
     for case in track(workers.share(cases), "Scoring"):
         scan, truth = read_case(case, model.classes)
         assert truth is not None
         for enhanced, rows in scores.items():
             labels = model.segment(scan, tta=enhanced, clean=enhanced).labels
-            rows.append((case.name, case.patient, score_case(labels, truth, scan.grid.spacing, len(model.classes))))
+            score = score_case(labels, truth, scan.grid.spacing, len(model.classes))
+            rows.append((case.name, patients[case.patient], score))
     return {enhanced: summarise(workers.gather(rows), model.classes) for enhanced, rows in scores.items()}
 
 

@@ -9,12 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewseg.console import track
+from fewseg.console import track, warn
 from fewseg.errors import FewsegError
-from fewseg.imaging.data.dataset import Case, Dataset, counted
+from fewseg.imaging.data.dataset import Case, Dataset
+from fewseg.imaging.data.own_output import note, origin_of
 from fewseg.imaging.io.reading import Input, read_scan
 from fewseg.imaging.io.writing import new_file, write_labels
+from fewseg.imaging.naming import counted, some
 from fewseg.trainers.data.cache import prepare_cases
+from fewseg.trainers.inference.flags import misfits
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.sliding_window import Segmenter
 
@@ -128,7 +131,19 @@ def _refuse_folder(out: Path, dataset: Dataset) -> None:
 def _write_draft(model: Model, case: Case, out: Path) -> Path:
     scan = read_scan(case.image)
     values = model.classes.decode(model.segment(scan).labels)
-    return write_labels(values, Input(case.name, case.image), out, scan.grid, model.classes)
+    note(origin := origin_of(values, scan.grid, case.voxels, model.learnt, case.name))
+    return write_labels(values, Input(case.name, case.image), out, scan.grid, model.classes, origin.mark)
+
+
+def _fitting(model: Model, dataset: Dataset) -> Dataset:
+    """Without the candidates that `predict` would hold back: they would come first, with useless drafts."""
+    causes = {case: misfits(model, case.traits) for case in dataset.unlabelled}
+    if odd := [case for case, found in causes.items() if found]:
+        message = f"The model cannot label {some(case.name for case in odd)}. {odd[0].name}: {' '.join(causes[odd[0]])}"
+        if len(odd) == len(causes):
+            raise FewsegError(message)
+        warn(message)
+    return replace(dataset, unlabelled=tuple(case for case, found in causes.items() if not found))
 
 
 def rank_cases(model: Model, dataset: Dataset, count: int) -> list[tuple[Case, float, float]]:
@@ -154,6 +169,7 @@ def rank_cases(model: Model, dataset: Dataset, count: int) -> list[tuple[Case, f
 
 def suggest_cases(model: Model, dataset: Dataset, count: int, out: Path) -> Suggestions:
     _refuse_folder(out, dataset)
+    dataset = _fitting(model, dataset)
     ranked = rank_cases(model, dataset, count)
     with new_file(out / "README.txt") as draft:
         draft.write_text(_NOTICE)

@@ -54,7 +54,7 @@ def test_splits_are_disjoint_and_nested(total, data):
 
 
 @pytest.mark.parametrize(
-    ("total", "sizes"), [(2, (2, 0, 0)), (3, (2, 1, 0)), (9, (7, 2, 0)), (10, (6, 2, 2)), (500, (380, 20, 100))]
+    ("total", "sizes"), [(2, (2, 0, 0)), (3, (2, 1, 0)), (9, (7, 2, 0)), (10, (7, 2, 1)), (500, (380, 20, 100))]
 )
 def test_hold_out_sizes(total, sizes):
     split = split_patients(list(map(str, range(total))), {})
@@ -82,7 +82,7 @@ def test_hidden_label_files_are_never_read(plain):
     for case in before.unlabelled:
         assert read_case(case, before.classes)[1] is None
         (root / "labels" / f"{case.name}.nii").write_text("scrambled")
-    assert len(before.unlabelled) == 4
+    assert len(before.unlabelled) == 5
     assert opened(root, labelled=2) == before
 
 
@@ -155,7 +155,7 @@ def test_leaks_between_given_splits_are_problems(plain, put, volume):
     rows += ["c3.mha,labels/c3.nii,C,val", "c4.nii,labels/c4.nii,D,test"]
     (root / "manifest.csv").write_text("image,label,patient,split\n" + "\n".join(f"images/{row}" for row in rows))
     assert [problem[:25] for problem in opened(root).problems[:2]] == [
-        "Patient B is in two split",
+        "One patient is in two spl",
         "One image is duplicated i",
     ]
 

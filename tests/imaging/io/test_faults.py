@@ -160,7 +160,7 @@ def data(tmp_path, put, volume, monkeypatch):
 )
 def test_damaged_caches_are_made_again(data, damage):
     before = fewseg.check(data)
-    files = [path for path in home().rglob("*") if path.is_file()]
+    files = [path for path in (home() / "cache").rglob("*") if path.is_file()]
     assert sorted(path.parent.name for path in files) == ["inspections", "plans", "sheets"]
     whole = [path.read_bytes() for path in files]
     for path in files:

@@ -107,6 +107,7 @@ def test_predictions_go_to_s3_and_overwrite_nothing_there(trained, scan, expecte
             [f"s3://data/labels/{scan.name}"],
             ["s3://data/labels/volumes.csv"],
         )
-        again = fewseg.predict(trained["run_id"], scan, "s3://data/labels")
+        assert fewseg.predict(trained["run_id"], scan, "s3://data/labels", volumes=True) == first
+        again = fewseg.predict(trained["run_id"], scan, "s3://data/labels", tta=False)
         assert f"s3://data/labels/{scan.name} already exists" in again["failed"][0]["error"]
         assert np.array_equal(read_scan(s3.local(first["outputs"][0])).array[0], expected)

@@ -108,6 +108,7 @@ def test_a_nibabel_image_is_labelled_as_its_file(direction, layout, unit, codes,
     assert np.array_equal(found.dataobj, expected.dataobj)
     assert set(np.unique(found.dataobj)) == set(VALUES)
     assert np.array_equal(found.affine, image.affine)
+    expected.header["descrip"] = ""  # a file is marked as fewseg's
     assert found.to_bytes() == expected.to_bytes()
     assert b"Doe" not in found.to_bytes()
     assert image.to_bytes() == before

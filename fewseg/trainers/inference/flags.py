@@ -1,0 +1,72 @@
+"""What a user must be told about a scan and its label map, in sentences."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.cleaning import Piece
+from fewseg.imaging.data.profile import ChannelProfile, Profile
+from fewseg.imaging.data.traits import Traits
+from fewseg.imaging.geometry import Grid
+from fewseg.imaging.naming import counted
+from fewseg.imaging.planning.plan import Plan
+
+if TYPE_CHECKING:
+    from fewseg.trainers.inference.model import Model
+
+
+class HeldBack(FewsegError):
+    """A scan that cannot be of the kind that the model was trained on."""
+
+
+def misfits(model: "Model", traits: Traits) -> list[str]:
+    """Why the model's labels for this scan would be wrong; empty if nothing says so."""
+    fixed = [window is not None for window in model.plan.windows]
+    return model.profile.misfits(traits, "the model's training scans", fixed)
+
+
+def require_fit(model: "Model", traits: Traits, force: bool, how: str) -> list[str]:
+    """The `misfits` if `force` overrules them; `how` tells the user the way to."""
+    causes = misfits(model, traits)
+    if causes and not force:
+        raise HeldBack(f"The scan is held back. {' '.join(causes)} To label it as it is, {how}.")
+    return causes
+
+
+def removals(pieces: Sequence[Piece], grid: Grid, classes: ClassTable) -> list[str]:
+    """A sentence for each class from which cleaning took something."""
+    sizes = defaultdict(list)
+    for piece in pieces:
+        sizes[piece.index].append(piece.voxels)
+
+    def amount(voxels: int) -> str:
+        ml = grid.voxel_ml and np.format_float_positional(voxels * grid.voxel_ml, 3, fractional=False, trim="-")
+        return f"{ml} ml" if ml else counted(voxels, "voxel")
+
+    return [
+        f"Cleaning removed {counted(len(found), 'small or doubtful piece')} of {classes.names[index]}: "
+        f"{amount(sum(found))}."
+        for index, found in sizes.items()
+    ]
+
+
+def profile_from_plan(plan: Plan) -> Profile:
+    """For a model of format 1, which kept no profile: what its CT windows and its spacing imply."""
+
+    def channel(window: tuple[float, ...] | None) -> ChannelProfile:
+        # A window that lies where no tissue does was set for values in other units.
+        return ChannelProfile(scales=("hu",) if window and window[0] < 500 and window[-1] - window[0] > 20 else ())
+
+    channels = tuple(map(channel, plan.windows))
+    if not plan.spacing:
+        return Profile(channels=channels)
+    finest = float(np.multiply(plan.spacing, plan.zoom).min())
+    if plan.resize:  # the typical size is then the patch's, and no picture has under 16 or over 4096 pixels a side
+        widths = 16 * finest, 4096 * finest
+    else:
+        widths = (float(np.sort(np.multiply(plan.spacing, plan.typical))[-2]),) * 2
+    return Profile(channels=channels, finest=(finest, finest), coarsest=(finest, 10 * finest), widths=widths)
