@@ -41,7 +41,7 @@ _PAPER = {
 _RECIPE = {
     "plan": {"context": 1, "label_loss": 0.025, "tolerance": 0.25},
     "network": {"slim": True, "stride": 2, "activation": "relu", "dropout": 0},
-    "augment": {"elastic": 0.06, "bias": 0.4, "curve": 0.15},
+    "augment": {"elastic": 0.06, "bias": 0.4, "curve": 0.15, "ending": 0.35},
     "warmup": {"start": 0.25},
     "scoring": {"validations": 5},
 }
@@ -57,13 +57,14 @@ _QUICK = {
 _CPU = {
     "steps": 6000,
     "plan": {"patch_2d": 112, "patch_3d": 46, "label_loss": 0.02},
+    "network": {"stride_from": 38},
     "optimiser": {"rate": 0.01},
 }
 
 _GPU = {
     "steps": 20_000,
     "plan": {"patch_2d": 224, "patch_3d": 96, "label_loss": 0.01},
-    "network": {"width": 32},
+    "network": {"width": 32, "stride_from": 72},
     "optimiser": {"rate": 0.005},
     "scoring": {"validations": 20},
 }

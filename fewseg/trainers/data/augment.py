@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -47,6 +48,12 @@ class AugmentSettings(Settings):
     """Share of patches blended towards a three-voxel box blur."""
     noise: float = Field(0.05, ge=0)
     """Largest standard deviation of the noise that half of the patches get."""
+    ending: float = Field(1, ge=0, le=1)
+    """Share of their strength that all but rotations and shifts keep at the end of a run, so that the network finishes
+    on patches like real scans. It falls from 60% to 90% of the run."""
+
+    def fade_at(self, step: int, steps: int) -> float:
+        return float(np.interp(step / steps, (0.6, 0.9), (1, self.ending)))
 
 
 class Augment:
@@ -64,6 +71,8 @@ class Augment:
         self._flippable = torch.tensor([axis in plan.flip_axes for axis in range(-dims, 0)], device=device)
         strengths = [_CT_INTENSITY if window else 1.0 for window in plan.windows]
         self._strength = torch.tensor(strengths, device=device).view(-1, *[1] * dims)
+        self.fade = torch.ones((), device=device)
+        """The present share of the strength."""
         self._patch = torch.tensor(plan.patch, device=device)[:, None]
         self._splines = [_spline(side).to(device) for side in plan.patch]
 
@@ -82,7 +91,9 @@ class Augment:
         for angle, spin in zip(angles.T[..., None, None], self._spins, strict=True):
             matrix = matrix @ (self._identity + angle.sin() * spin + (1 - angle.cos()) * (spin @ spin))
         low, high = limits.zoom
-        scales = (strength * (low + (high - low) * zoom + self._signed(count, dims) * limits.aspect / 2)).exp()
+        scales = (
+            strength * self.fade * (low + (high - low) * zoom + self._signed(count, dims) * limits.aspect / 2)
+        ).exp()
         signs = 1 - 2 * ((self._signed(count, dims) < 0) & self._flippable)
         shifts = self._signed(count, dims) * limits.shift
         return matrix * (scales * signs)[:, None] * self._to_voxels, shifts
@@ -98,34 +109,32 @@ class Augment:
         """The `offsets` (d, voxels) of a patch's voxels from its centre, displaced anew for each of `count` patches."""
         if not self.settings.elastic:
             return offsets
-        sizes = workers.uniform(count, 1, 1, device=self.device) * self.settings.elastic * self._patch
+        sizes = workers.uniform(count, 1, 1, device=self.device) * self.settings.elastic * self.fade * self._patch
         return torch.addcmul(offsets, self._field(count, self.plan.dims).flatten(2), sizes)
 
     def distort(self, images: Tensor) -> Tensor:
         """`images` in 0..1 with other intensities and the same geometry."""
-        limits, count = self.settings, len(images)
+        limits, count, strength = self.settings, len(images), self.fade * self._strength
         axes = tuple(range(2, images.ndim))
         draws = self._signed(count, 7, *[1] * (images.ndim - 1)).unbind(1)
         gamma, contrast, brightness, blur, blurred, noise, noisy = draws
         if limits.bias:
-            images = (images * (self._field(count, 1) * (limits.bias * self._strength)).exp()).clamp(max=1)
+            images = (images * (self._field(count, 1) * (limits.bias * strength)).exp()).clamp(max=1)
         if limits.curve:
             heights = self._signed(count, _CURVE_WAVES, *[1] * (images.ndim - 1)).unbind(1)
             angles = math.pi * images
             for wave, height in enumerate(heights, start=1):
-                images = torch.addcmul(images, (wave * angles).sin(), height * (limits.curve / wave) * self._strength)
+                images = torch.addcmul(images, (wave * angles).sin(), height * (limits.curve / wave) * strength)
         if limits.gamma:
-            images = (images.clamp(min=1e-6).log() * (gamma * limits.gamma * self._strength).exp()).exp()
+            images = (images.clamp(min=1e-6).log() * (gamma * limits.gamma * strength).exp()).exp()
         if limits.contrast or limits.brightness:
             mean = images.mean(axes, keepdim=True)
-            factor = (contrast * limits.contrast * self._strength).exp()
-            images = torch.addcmul(
-                mean * (1 - factor) + brightness * limits.brightness * self._strength, images, factor
-            )
+            factor = (contrast * limits.contrast * strength).exp()
+            images = torch.addcmul(mean * (1 - factor) + brightness * limits.brightness * strength, images, factor)
         if limits.blur:
-            images = images.lerp(_box_blur(images), blur.abs() * (blurred.abs() < limits.blur))
+            images = images.lerp(_box_blur(images), blur.abs() * (blurred.abs() < self.fade * limits.blur))
         if limits.noise:
-            spread = noise.abs() * (noisy > 0) * limits.noise * self._strength
+            spread = noise.abs() * (noisy > 0) * limits.noise * strength
             images = torch.addcmul(images, workers.normal(*images.shape, device=self.device), spread)
         return images
 

@@ -88,6 +88,7 @@ class Loop:
             pool.advance(now)
             step.weight.fill_(spec.warmup.weight_at(elapsed, remaining))
         step.rate.fill_(spec.optimiser.rate_at(now, spec.steps))
+        self.sampler.augment.fade.fill_(spec.augment.fade_at(now, spec.steps))
         step.decay.fill_(spec.ema.decay_at(now))
         self.method.kit.progress.fill_(now / spec.steps)
         self.runner(progress.warmup_start is not None)

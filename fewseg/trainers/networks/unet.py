@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -43,7 +44,9 @@ class SubPixel(nn.Linear):
 
 class UNetOptions(NetworkSettings):
     stride: Literal[1, 2] = 1
-    """With 2, the first layer halves the patch's sides and the last restores them, at a third of the cost."""
+    """With 2, the first layer halves the patch's sides and the last restores them, at about half the cost."""
+    stride_from: int = Field(0, ge=0)
+    """A patch whose mean side is under this is cheap anyway, and keeps a stride of 1."""
 
 
 class UNet(nn.Module):
@@ -51,8 +54,9 @@ class UNet(nn.Module):
 
     def __init__(self, settings: UNetOptions, frame: Frame) -> None:
         super().__init__()
-        dims, slim, skipped = frame.dims, settings.slim, settings.stride - 1
-        stride = tuple(settings.stride if side >= 16 and side % 2 == 0 else 1 for side in frame.patch)
+        dims, slim = frame.dims, settings.slim
+        skipped = int(settings.stride == 2 and math.prod(frame.patch) >= settings.stride_from**dims)
+        stride = tuple(2 if skipped and side >= 16 and side % 2 == 0 else 1 for side in frame.patch)
         inner = tuple(side // step for side, step in zip(frame.patch, stride, strict=True))
         self.slim, self.strides = slim, pooling_strides(inner)[: len(_WIDTHS) - 1 - skipped]
         self.any_size = settings.norm == "batch"

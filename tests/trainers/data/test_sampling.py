@@ -69,7 +69,7 @@ def test_only_the_planned_flips_happen(flips):
     assert (matrices.diagonal(dim1=1, dim2=2) < 0).any(0).tolist() == [False, False, bool(flips)]
 
 
-@pytest.mark.parametrize("name", [name for name in STILL if name != "rotation_chance"])
+@pytest.mark.parametrize("name", [name for name in STILL if name not in ("rotation_chance", "ending")])
 def test_each_augmentation_setting_changes_the_batch(tmp_path, name):
     image = np.random.default_rng(0).random((1, 2, 20, 20))
     cases, plan = [stored(tmp_path, image, image[0] > 0.5)], plan_for((16, 16))
@@ -77,6 +77,18 @@ def test_each_augmentation_setting_changes_the_batch(tmp_path, name):
     assert sampler_for(cases, plan, **STILL).draw(False).labelled.equal(still)
     default = getattr(AugmentSettings(), name) or 0.2
     assert not sampler_for(cases, plan, **STILL | {name: default}).draw(False).labelled.allclose(still, atol=1e-3)
+
+
+def test_augmentation_fades_towards_the_end_and_for_uniform_sets(tmp_path):
+    assert [AugmentSettings(ending=0.5).fade_at(step, 100) for step in (0, 60, 75, 99)] == [1, 1, 0.75, 0.5]
+    image = np.random.default_rng(0).random((1, 2, 16, 16)) * 0.8 + 0.1
+    cases, strong = [stored(tmp_path, image, image[0] > 0.5)], {"elastic": 0.1, "bias": 0.5, "curve": 0.2}
+    faded = sampler_for(cases, plan_for((16, 16)), rotation=0, shift=0, **strong)
+    faded.augment.fade.fill_(0)
+    uniform = sampler_for(cases, plan_for((16, 16), variety=0), **STILL | strong)
+    for sampler in (faded, uniform):
+        patches = sampler.draw(False).labelled
+        assert ((patches - torch.from_numpy(image)).abs().amax((2, 3)).amin(1) < 1e-3).all()
 
 
 def test_small_structures_are_oversampled_and_unlabelled_slices_avoided(tmp_path):
