@@ -37,6 +37,13 @@ def require_fit(model: "Model", traits: Traits, force: bool, how: str) -> list[s
     return causes
 
 
+def guesses(plan: Plan, grid: Grid) -> list[str]:
+    """What had to be assumed, as the scan does not state it."""
+    if plan.spacing and not plan.resize and not grid.spacing:
+        return ["It states no spacing, so it was taken to be at the scale of the model's training scans."]
+    return []
+
+
 def removals(pieces: Sequence[Piece], grid: Grid, classes: ClassTable) -> list[str]:
     """A sentence for each class from which cleaning took something."""
     sizes = defaultdict(list)

@@ -16,7 +16,7 @@ from fewseg.imaging.io.reading import Input, dicom_files, find_scans, read_scan
 from fewseg.imaging.io.writing import write_labels, write_maps
 from fewseg.imaging.render.meshes import volumes, write_surfaces
 from fewseg.settings import validated
-from fewseg.trainers.inference.flags import removals, require_fit
+from fewseg.trainers.inference.flags import guesses, removals, require_fit
 from fewseg.trainers.inference.in_memory import LabellingOptions
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.out_folder import OutFolder, Receipt, checksum, scan_key, stamp
@@ -133,7 +133,7 @@ def label_scan(model: Model, item: Input, stage: Path, options: PredictOptions) 
         kinds=options.kinds,
         files={name: checksum(path) for path, name in names.items()},
         volumes=volumes(result.labels, grid, classes),
-        flags=[*causes, *removals(result.removed, grid, classes)],
+        flags=[*causes, *guesses(model.plan, grid), *removals(result.removed, grid, classes)],
         origin=origin,
     )
 

@@ -99,6 +99,12 @@ def test_what_cleaning_removed_is_flagged_in_ml(tmp_path):
     assert flags == ["Cleaning removed 1 small or doubtful piece of =left: 0.008 ml."]
 
 
+def test_a_spacing_that_had_to_be_assumed_is_flagged(tmp_path):
+    np.save(tmp_path / "a.npy", ct())
+    (case,) = fewseg.predict(MODEL, tmp_path / "a.npy", tmp_path / "out")["cases"]
+    assert case["output"] and "states no spacing" in case["flags"][0]
+
+
 @pytest.mark.parametrize("published", range(5))
 def test_repeating_a_stopped_command_finishes_it(scans, tmp_path, monkeypatch, published):
     def publish(draft, path, left=iter(range(published)), real=out_folder._publish):  # noqa: B008
