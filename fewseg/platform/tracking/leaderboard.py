@@ -9,10 +9,9 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
+from fewseg.imaging.metrics import intervals
+
 BASELINE = "supervised"
-RESAMPLES = 4000
-# With fewer, even the range of the patients' own gains misses the true one more than one time in ten.
-FEWEST_PATIENTS = 5
 
 Record = Mapping[str, Any]
 Row = dict[str, Any]
@@ -108,29 +107,19 @@ def boards(table: Iterable[Row]) -> list[list[Row]]:
 
 def gain_interval(ours: Sequence[Report], theirs: Sequence[Report]) -> list[float] | None:
     """The 95% interval of the difference in mean Dice between two sets of seeds, resampling whole patients."""
-    from scipy.special import ndtr, stdtrit
-
-    cohorts = [sorted({case["patient"] for case in report["cases"]}) for report in (*ours, *theirs)]
-    patients, count = cohorts[0], len(cohorts[0])
-    if count < FEWEST_PATIENTS or any(cohort != patients for cohort in cohorts):
+    cohorts = [{case["patient"] for case in report["cases"]} for report in (*ours, *theirs)]
+    if any(cohort != cohorts[0] for cohort in cohorts):
         return None
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES).astype(float)
-    first, second = (np.mean([_resampled(one, patients, draws) for one in side], axis=0) for side in (ours, theirs))
-    gains = first - second
-    # Plain percentiles are too narrow for few patients; these are widened as Student's t widens the normal.
-    tail = ndtr(stdtrit(count - 1, 0.025) * np.sqrt(count / (count - 1)))
-    return np.nanquantile(gains, [tail, 1 - tail]).tolist()
+    draws = intervals.draws(len(cohorts[0]))
+    first, second = (np.mean([_resampled(one, draws) for one in side], axis=0) for side in (ours, theirs))
+    return intervals.interval(first - second, len(cohorts[0]))
 
 
-def _resampled(report: Report, patients: Sequence[str], draws: np.ndarray) -> np.ndarray:
+def _resampled(report: Report, draws: np.ndarray) -> np.ndarray:
     """Mean Dice as `summarise` takes it, for each row of `draws`, which says how often each patient counts."""
-    place = {patient: index for index, patient in enumerate(patients)}
     cases = report["cases"]
     dice = np.array([[case["classes"][value]["dice"] for value in report["classes"]] for case in cases], float)
-    weights = draws[:, [place[case["patient"]] for case in cases]]
-    with np.errstate(invalid="ignore"):
-        classes = (weights @ np.nan_to_num(dice)) / (weights @ ~np.isnan(dice))
-        return np.nansum(classes, axis=1) / (~np.isnan(classes)).sum(axis=1)
+    return intervals.mean_of_classes(intervals.class_means(dice, [case["patient"] for case in cases], draws))
 
 
 def _split(record: Record) -> str:

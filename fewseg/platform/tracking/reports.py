@@ -1,26 +1,16 @@
 """A leaderboard's rows for people: as table cells, CSV, Markdown, LaTeX and a plot. Names in them stay text."""
 
 import io
-import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
 from fewseg.files import atomic, csv_text
-from fewseg.platform.tracking.leaderboard import FEWEST_PATIENTS, Row, boards
+from fewseg.imaging.metrics.intervals import FEWEST_PATIENTS
+from fewseg.markup import latex_text, markdown_text
+from fewseg.platform.tracking.leaderboard import Row, boards
 
 Grid = list[list[str]]
-
-_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break it would start an option
-    "±": r"$\pm$",
-}
 
 
 def title(board: Sequence[Row]) -> str:
@@ -88,30 +78,24 @@ def csv(table: Sequence[Row]) -> str:
 
 
 def markdown(table: Sequence[Row]) -> str:
-    def text(plain: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&#~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(plain.split()))
-
     parts = []
     for board in boards(table):
-        parts.append(f"## {text(title(board))}")
+        parts.append(f"## {markdown_text(title(board))}")
         for header, *lines in grids(board, 130):
             grid = header, ["---"] * len(header), *lines
-            parts.append("\n".join(f"| {' | '.join(map(text, line))} |" for line in grid))
-        parts.append(text(legend(board)))
+            parts.append("\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in grid))
+        parts.append(markdown_text(legend(board)))
     return "\n\n".join(parts) + "\n"
 
 
 def latex(table: Sequence[Row]) -> str:
     """Floats that need no package."""
-
-    def text(plain: str) -> str:
-        return " ".join(plain.split()).translate(str.maketrans(_LATEX))
-
     parts = []
     for board in boards(table):
-        parts += [r"\begin{table}", r"\centering\small", rf"\caption{{{text(f'{title(board)}. {legend(board)}')}}}"]
+        caption = latex_text(f"{title(board)}. {legend(board)}")
+        parts += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
         for grid in grids(board, 85):
-            header, *lines = (" & ".join(map(text, line)) + r" \\" for line in grid)
+            header, *lines = (" & ".join(map(latex_text, line)) + r" \\" for line in grid)
             parts += [rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", r"\hline", header, r"\hline", *lines, r"\hline"]
             parts.append(r"\end{tabular}\par\medskip")
         parts.append(r"\end{table}")

@@ -117,7 +117,7 @@ def test_a_resample_scores_as_a_cohort_of_those_patients_would(seed):
     dice[rng.random(10) < 0.5, 1] = np.nan
     draw = rng.multinomial(5, [0.2] * 5)
     cohort = report(np.repeat(dice, np.repeat(draw, 2), axis=0))
-    ours = leaderboard._resampled(report(dice, each=2), [f"p{n}" for n in range(5)], draw[None].astype(float))
+    ours = leaderboard._resampled(report(dice, each=2), draw[None].astype(float))
     assert ours[0] == pytest.approx(cohort["mean"]["dice"])
 
 
