@@ -1,7 +1,11 @@
 """Messages and progress, on standard error so that standard output can be parsed."""
 
+import errno
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from rich import box
@@ -31,7 +35,44 @@ class PlainConsole(Console):
         return super().render_str("\n".join(map(printable, text.expandtabs().split("\n"))), **options)
 
 
-console = PlainConsole(stderr=True)
+class _Expendable:
+    """A stream whose failure costs only the message: Ctrl-C ends `tee` too, just before a checkpoint is saved."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        with self._forgiving():
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with self._forgiving():
+            self._stream.flush()
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.EPIPE, errno.EIO):  # gone for good, for the libraries and Python's last flush too
+                with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+                    os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+class _Messages(PlainConsole):
+    @property
+    def file(self) -> Any:
+        return _Expendable(super().file)
+
+    @file.setter
+    def file(self, stream: Any) -> None:
+        Console.file.fset(self, stream)  # type: ignore[attr-defined]
+
+
+console = _Messages(stderr=True)
 
 
 def say(message: str, style: str | None = None) -> None:

@@ -25,6 +25,7 @@ from fewseg.errors import FewsegError
 from fewseg.platform import s3
 from fewseg.platform.environment import cluster_address, in_job, redacted, stay_on_the_machine, variables
 from fewseg.platform.on_ray import internals
+from fewseg.platform.signals import shielding_children
 from fewseg.platform.tracking import store
 from fewseg.settings import read_settings
 
@@ -175,7 +176,7 @@ def embedded() -> Iterator[None]:
     try:
         with variables(lasting), internals.on_loopback(), internals.under_a_new_token():
             try:
-                with internals.without_cloud_lookup(scratch):
+                with shielding_children(), internals.without_cloud_lookup(scratch):
                     _init(address="local", include_dashboard=False, runtime_env={"env_vars": workers})
                 servers = set(psutil.Process().children()) - others
                 yield
@@ -201,7 +202,7 @@ def _shut_down(servers: set[psutil.Process]) -> None:
     for server in servers:
         with suppress(psutil.Error):
             descendants += server.children(recursive=True)
-    ray.shutdown(wait_for_processes=True)
+    internals.shut_down_at_once()
     for process in descendants:
         with suppress(psutil.Error):
             process.kill()

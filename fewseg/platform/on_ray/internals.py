@@ -8,8 +8,10 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from ray._private import ray_constants
+import ray
+from ray._private import ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from fewseg.platform.environment import variables
@@ -28,6 +30,15 @@ _EMBEDDED = {
 def never_upload_the_working_folder() -> None:
     """Under `uv run`, Ray would send it to the cluster, scans included."""
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+
+
+def shut_down_at_once() -> None:
+    """`ray.shutdown` would wait a second for each process to heed SIGTERM, which an embedded cluster's do not."""
+    node: Any = worker._global_node
+    if node:
+        kill = node.kill_all_processes
+        node.kill_all_processes = lambda **options: kill(**options | {"allow_graceful": False})
+    ray.shutdown(wait_for_processes=True)
 
 
 @contextmanager
