@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import time
 import uuid
@@ -18,6 +19,10 @@ from typing import Any
 
 from fewseg import __version__
 from fewseg.errors import FewsegError
+
+# All that is kept in the home lies in these, but for locks and `tempfile`'s folders, which are made private.
+HOME_FOLDERS = "artifacts", "cache", "demo", "drafts", "logs", "predictions", "runs", "s3", "splits"
+DATABASE = "mlflow.db"
 
 
 def require_paths(mend: str = "Save it to disk, and give its path.", /, **arguments: object) -> None:
@@ -36,10 +41,34 @@ def local_output(out: str | Path) -> Path:
 
 
 def home() -> Path:
-    """`FEWSEG_HOME`, private to the user when we create it: the cache holds patient images."""
+    """`FEWSEG_HOME`. All that we keep there is private to the user, as it holds patient images."""
     path = Path(os.environ.get("FEWSEG_HOME") or "~/.fewseg").expanduser().resolve()
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.name == "posix" and path.stat().st_mode & 0o077:  # The user made it, and may have other uses for it.
+        for name in HOME_FOLDERS:
+            with suppress(OSError):  # it is there, or else nothing can be written
+                (path / name).mkdir(mode=0o700)
+        for name in (*HOME_FOLDERS, DATABASE):
+            _close(path / name)
     return path
+
+
+def _close(path: Path) -> None:
+    try:
+        if (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & 0o700)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EROFS):
+            raise FewsegError(
+                f"Cannot make {path} private ({error.strerror}), and it would hold patient data. "
+                "Set FEWSEG_HOME to a folder of your own."
+            ) from None
+
+
+def after_a_move(path: Path) -> Path:
+    """`path` or, if it is gone and was a run's or the demo's in a home that has since moved, its place in this one."""
+    inside = re.search(r"/((runs/[0-9a-f]{32}|demo/synthetic-pelvis)(/.*)?)$", path.as_posix())
+    return home() / inside[1] if inside and not path.exists() and (home() / inside[1]).exists() else path
 
 
 def digest(*parts: object) -> str:

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from fewseg.console import track
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, digest, home, require_paths
+from fewseg.files import after_a_move, atomic, digest, home, require_paths
 from fewseg.platform.environment import redacted, stay_on_the_machine
 from fewseg.platform.faults import Unreachable
 
@@ -61,7 +61,7 @@ def listing(url: str) -> list[Entry]:
 def local(place: str | Path) -> Path:
     """`place` on this machine: itself, or for s3:// a copy in the cache, where each object is fetched once."""
     if not is_s3(place):
-        return Path(place)
+        return after_a_move(Path(place))
     url = str(place)
     bucket, key = parse(url)
     if key.lower().endswith(".csv"):  # a manifest names files beside it

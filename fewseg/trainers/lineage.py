@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fewseg.errors import FewsegError
+from fewseg.files import after_a_move
 from fewseg.imaging.data.dataset import Dataset, DataSettings, Names, open_dataset
 from fewseg.imaging.data.learnt import Learnt
 
@@ -38,7 +39,8 @@ def learnt_of(folder: Path, data: Path | None = None, *, unlabelled: bool = True
     except (FewsegError, OSError):
         return None
     parent = job["network"].get("start_from")
-    inherited = learnt_of(Path(parent), data, unlabelled=unlabelled) if parent and Path(parent) != folder else None
+    parent = parent and after_a_move(Path(parent))
+    inherited = learnt_of(parent, data, unlabelled=unlabelled) if parent and parent != folder else None
     return (inherited or Learnt()).and_from(dataset, uses_unlabelled)
 
 

@@ -1,11 +1,13 @@
-"""Listing the runs of the embedded store with SQL. All else goes through MLflow's client.
+"""Listing the runs of the embedded store, and following its move, with SQL. All else goes through MLflow's client.
 
 `search_runs` builds an object for every setting and metric, which takes seconds for a thousand runs, and the dashboard
-lists them every few seconds. So this module, and no other, knows four of MLflow's tables.
+lists them every few seconds. And the client cannot change where artifacts are. So this module, and no other, knows
+MLflow's tables.
 """
 
 import errno
 import os
+import shutil
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,9 +15,20 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from fewseg.errors import FewsegError
 from fewseg.platform.faults import Unreachable
+
+# Where MLflow records the place of artifacts, always as a whole URI.
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 class StoredRun(NamedTuple):
@@ -60,6 +73,34 @@ def check(file: Path) -> None:
     """Refuse a store whose runs cannot be listed. MLflow would try for minutes to open it."""
     with _connected(file) as database:
         database.execute("SELECT run_uuid FROM runs LIMIT 1").fetchall()
+
+
+def artifacts_folder(location: str | None) -> Path | None:
+    """The folder of an experiment's `location`, if that has the form of a home's."""
+    parts = urlparse(location or "")
+    return Path(url2pathname(parts.path)) if parts.scheme == "file" and parts.path.endswith("/artifacts") else None
+
+
+def follow_move(file: Path, artifacts: Path) -> None:
+    """Point the store of a home that was moved or copied at its own `artifacts`. A place that the user chose stays."""
+    with _connected(file) as database, database:
+        for (old,) in database.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
+            if not (folder := artifacts_folder(old)) or folder == artifacts:
+                continue
+            query = "SELECT run_uuid FROM runs JOIN experiments USING (experiment_id) WHERE artifact_location = ?"
+            runs = [run_id for (run_id,) in database.execute(query, [old])]
+            absent = [run_id for run_id in runs if not (artifacts / run_id).exists()]
+            if absent == runs and (runs or folder.parent.exists()):  # nothing shows that it was this home's
+                continue
+            for run_id in absent:
+                if (folder / run_id).exists():  # release 0.2.0 went on writing to the old place
+                    shutil.copytree(folder / run_id, artifacts / run_id, dirs_exist_ok=True)
+            for table, column in _LOCATIONS:
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                    {"old": old, "new": artifacts.as_uri()},
+                )
 
 
 def explained(error: sqlite3.Error, file: Path) -> Exception:

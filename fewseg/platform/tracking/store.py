@@ -6,6 +6,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
@@ -13,7 +14,7 @@ from urllib.parse import quote, unquote
 from filelock import FileLock
 
 from fewseg.errors import FewsegError
-from fewseg.files import atomic, home
+from fewseg.files import DATABASE, atomic, home
 from fewseg.platform.environment import redacted, stay_on_the_machine
 from fewseg.platform.faults import Unreachable, cause, reason
 from fewseg.platform.tracking import embedded
@@ -26,7 +27,7 @@ RUN_ID = re.compile(r"[0-9a-f]{32}")
 
 def database() -> Path:
     """The embedded store's SQLite file."""
-    return home() / "mlflow.db"
+    return home() / DATABASE
 
 
 def sqlite_uri(file: Path) -> str:
@@ -58,10 +59,11 @@ def run_folder(run_id: str) -> Path:
 
 
 def has_database() -> bool:
-    """Whether the embedded store exists. Refuses a damaged one."""
+    """Whether the embedded store exists. Refuses a damaged one, and brings one that has moved up to date."""
     if not database().exists():
         return False
     embedded.check(database())
+    embedded.follow_move(database(), home() / "artifacts")
     return True
 
 
@@ -73,11 +75,21 @@ def client() -> "MlflowClient":
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it prints the errors that it then raises
     if is_embedded() and not has_database():
         # Two processes that create the schema at once collide, and a half-made schema never opens again.
-        with FileLock(home() / "mlflow.lock"):
+        with FileLock(home() / "mlflow.lock", mode=0o600):
             if not database().exists():
                 with atomic(database()) as draft:
                     MlflowClient(sqlite_uri(draft)).search_experiments()
+                    draft.chmod(0o600)
+    _switch_to(tracking_uri())
     return MlflowClient(tracking_uri())
+
+
+@lru_cache(maxsize=1)
+def _switch_to(uri: str) -> None:
+    """MLflow remembers each run's artifact place for the whole process, and so would write where a home once was."""
+    from mlflow.tracking._tracking_service import utils  # not a public interface
+
+    getattr(utils, "_artifact_repos_cache", {}).clear()
 
 
 def experiment_id(store: "MlflowClient") -> str:
@@ -98,6 +110,12 @@ def experiment_id(store: "MlflowClient") -> str:
     if experiment is None or experiment.lifecycle_stage != "active":
         raise FewsegError(
             f"The MLflow experiment {name!r} is deleted. Restore it, or name another in MLFLOW_EXPERIMENT_NAME."
+        )
+    folder = None if is_server() else embedded.artifacts_folder(experiment.artifact_location)
+    if folder and not folder.parent.exists():  # MLflow would make it anew, open to all
+        raise FewsegError(
+            f"The MLflow experiment {name!r} keeps its files in {folder}, and {folder.parent} is gone. "
+            "Put a link to its new place there, or name a new experiment in MLFLOW_EXPERIMENT_NAME."
         )
     return experiment.experiment_id
 
