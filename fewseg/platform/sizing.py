@@ -14,6 +14,7 @@ from fewseg.trainers.job import steps_within
 from fewseg.trainers.methods import method_class, register_method
 from fewseg.trainers.presets import preset_of
 from fewseg.trainers.spec import JobSpec
+from fewseg.trust import trust_modules, trusted_modules
 
 
 def check_minutes(minutes: float | None, steps: int | None) -> None:
@@ -35,6 +36,7 @@ def for_the_cluster(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def fitted_steps(spec: JobSpec, minutes: float) -> int:
     """The steps with which a training takes about `minutes`, timed on a device like those that will train."""
+    arguments = spec, minutes, method_class(spec.method.name), trusted_modules()
     if _on_a_cluster():
         import ray
 
@@ -44,9 +46,9 @@ def fitted_steps(spec: JobSpec, minutes: float) -> int:
             each = cluster.worker_resources(1, spec.device)
             cluster.check_data(spec.source)
             task = ray.remote(num_cpus=each["CPU"], num_gpus=each.get("GPU", 0), max_calls=1)(_timed)
-            steps = ray.get(task.remote(spec, minutes, method_class(spec.method.name)))
+            steps = ray.get(task.remote(*arguments))
     else:
-        steps = _timed(spec, minutes, method_class(spec.method.name))
+        steps = _timed(*arguments)
     if isinstance(steps, FewsegError):
         raise steps
     say(f"{minutes:g} minutes allow {steps} steps here. To repeat this, give --steps {steps} instead.")
@@ -65,8 +67,9 @@ def _on_a_cluster() -> bool:
     return bool(cluster_address()) and not in_worker()
 
 
-def _timed(spec: JobSpec, minutes: float, method: Any) -> int | FewsegError:
+def _timed(spec: JobSpec, minutes: float, method: Any, trusted: set[str]) -> int | FewsegError:
     """A refusal is returned, as Ray would wrap it in a traceback."""
+    trust_modules(trusted)
     register_method(spec.method.name, method)  # it may be the user's own
     # Earlier weights change no timing, and may be out of this node's reach.
     spec = spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": None})})

@@ -1,9 +1,10 @@
 """Training networks and predicting with them, on one device or several. Nothing here needs Ray or MLflow.
 
-lineage     whom an earlier model has learnt from, and a split that respects it
 job           `run_job`: a whole training, from a `JobSpec` to a scored model
 spec          `JobSpec`: every setting of a run
 presets       whole recipes
+inheritance   the settings that come with an earlier model's weights
+lineage       whom an earlier model has learnt from, and a split that respects it
 data_check    a data set as `train` would see it
 runtime       the device, its precision and its limits
 cpu_convolutions  mends to torch's 3D kernels on a CPU

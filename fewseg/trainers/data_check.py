@@ -81,11 +81,11 @@ def _has_gpu() -> bool:
     return has_gpu()
 
 
-def _settings(data: Path | str, given: dict[str, Any]) -> _Checked:
+def _settings(data: Path | str, given: dict[str, Any], find_model: Callable[[str], Path]) -> _Checked:
     if given.keys() - {"preset", "data", "plan"}:  # To refuse a mistake in the others takes loading torch.
         from fewseg.trainers.spec import resolve_spec
 
-        spec = resolve_spec(data, settings=given)
+        spec = resolve_spec(data, settings=given, find_model=find_model)
         return _Checked(data=spec.data, plan=spec.plan, start_from=spec.network.start_from)
     whole = merged(preset_settings(given, _has_gpu), {key: value for key, value in given.items() if value is not None})
     return validated(_Checked, {key: whole[key] for key in _Checked.model_fields if key in whole})
@@ -114,7 +114,7 @@ def check(
     find_model: Callable[[str], Path] = Path,
 ) -> DataReport:
     """Report on a data set, or its local `copy`, as `train` would see it. Faults are under "problems", not raised."""
-    spec = _settings(data, stated(config, settings, labelled=labelled, preset=preset))
+    spec = _settings(data, stated(config, settings, labelled=labelled, preset=preset), find_model)
     source, ancestor = source_of(data), find_model(spec.start_from) if spec.start_from else None
     dataset = open_for_run(copy or Path(source), source, spec.data, ancestor)[0]
     classes, problems, plan, sheet = dataset.classes, list(dataset.problems), None, Sheet(dataset)

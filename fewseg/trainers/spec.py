@@ -1,11 +1,12 @@
 """The job spec: every setting of a run, resolved from a preset, a file and the command line."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, SerializeAsAny, field_validator
 
+from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import DataSettings
 from fewseg.imaging.planning.plan import PlanSettings
 from fewseg.settings import Settings, merged, validated
@@ -13,8 +14,10 @@ from fewseg.trainers.data.augment import AugmentSettings
 from fewseg.trainers.engine.optimiser import OptimiserSettings
 from fewseg.trainers.engine.schedules import EmaSettings, WarmupSettings
 from fewseg.trainers.inference.scoring import ScoringSettings
+from fewseg.trainers.inheritance import inherited_settings
 from fewseg.trainers.methods import MethodSettings, check_pairing, method_class
-from fewseg.trainers.networks import NetworkSettings, network_options
+from fewseg.trainers.methods.cross_teaching import CrossTeachingOptions
+from fewseg.trainers.networks import NetworkSettings, network_builder, network_options
 from fewseg.trainers.networks.unet import UNetOptions
 from fewseg.trainers.presets import PRESETS, method_of, preset_settings, source_of, stated
 from fewseg.trainers.runtime import Device, Precision, has_gpu
@@ -74,9 +77,15 @@ class JobSpec(Settings):
 
 
 def resolve_spec(
-    data: str | Path, *, config: str | Path | None = None, settings: Mapping[str, Any] | None = None, **options: Any
+    data: str | Path,
+    *,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    find_model: Callable[[str], Path] = Path,
+    **options: Any,
 ) -> JobSpec:
-    """Later layers win: the preset, the method's own recipe, the `config` file, `train`'s `options`, `settings`."""
+    """Later layers win: the preset, the method's own recipe, the model in `network.start_from` (whose folder
+    `find_model` gives), the `config` file, `train`'s `options`, `settings`."""
     given = stated(config, settings, **options)
     for name, field in JobSpec.model_fields.items():
         if hasattr(field.annotation, "model_fields") and given.get(name) is None:
@@ -85,8 +94,27 @@ def resolve_spec(
     recipe = method_class(method).recipe(given.get("preset", "default"))
     fixed = {"method.name": method, "source": source_of(data)}
     preset = merged(preset_settings(given, has_gpu), recipe)
+    if (earlier := given.get("network", {}).get("start_from")) and isinstance(earlier, str | Path):
+        earlier = fixed["network.start_from"] = _from_anywhere(earlier)
+        preset = merged(preset, _inherited(earlier, given["network"].get("name"), find_model))
     known = network_options(str(merged(preset, given).get("network", {}).get("name", "unet"))).model_fields
     preset["network"] = {key: value for key, value in preset.get("network", {}).items() if key in known}
     spec = validated(JobSpec, merged(preset, given, fixed))
     check_pairing(spec.method.name, spec.network.name)
+    if isinstance(spec.method, CrossTeachingOptions):
+        network_builder(spec.method.rival)
     return spec
+
+
+def _from_anywhere(model: str | Path) -> str:
+    """A name for `model` that holds in any working folder. What is no path here is a run, a URI or a cluster's path."""
+    path = Path(model).expanduser()
+    return str(path.resolve() if path.exists() else model)
+
+
+def _inherited(model: str, network: str | None, find_model: Callable[[str], Path]) -> dict[str, Any]:
+    try:
+        folder = find_model(model)
+    except FewsegError:  # only the cluster may see it; whoever trains reports it if it is missing there too
+        return {}
+    return inherited_settings(folder, network)

@@ -8,6 +8,7 @@ from fewseg.files import require_paths
 from fewseg.platform import s3
 from fewseg.platform.registry.models import model_folder
 from fewseg.trainers import data_check
+from fewseg.trust import trust_typed
 
 
 def check(
@@ -38,6 +39,7 @@ def check(
         (5, 3, [0, 1, 2, 3, 4], [])
     """
     require_paths(out=out)
+    trust_typed(settings)
     copy = s3.local(data) if s3.is_s3(data) else None
     return data_check.check(
         data,

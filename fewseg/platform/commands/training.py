@@ -21,6 +21,7 @@ from fewseg.trainers.engine.reporting import Facts, Reporter, Stopped
 from fewseg.trainers.job import inspect_job, run_job
 from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec, resolve_spec
+from fewseg.trust import trust_typed
 
 Resources = Mapping[str, float]
 
@@ -136,12 +137,14 @@ def train(
     options |= {"steps": steps, "seed": seed, "workers": workers, "settings": settings}
     s3.check_form(data)
     sizing.check_minutes(minutes, steps)
-    spec = resolve_spec(data, config=config, **options)
+    trust_typed(options, settings)
+    spec = resolve_spec(data, config=config, find_model=models.model_folder, **options)
     if address := jobs.destination(address, detach):
+        options["settings"] = {**(settings or {}), "network.start_from": spec.network.start_from}
         arguments = {"data": spec.source, "minutes": minutes, **options}
         return _at_home(jobs.submit("train", arguments, address=address, detach=detach, files={"config": config}))
     given = stated(config, **options)
-    spec = resolve_spec(data, settings=given | sizing.for_the_cluster(given))
+    spec = resolve_spec(data, settings=given | sizing.for_the_cluster(given), find_model=models.model_folder)
     return run_training(spec.model_copy(update={"steps": sizing.fitted_steps(spec, minutes)}) if minutes else spec)
 
 
@@ -173,7 +176,7 @@ def run_training(
         recorder = Recorder(run, spec, code, stop, reporter or Reporter(), logged=0)
         try:
             with run:
-                run.log_json("spec.json", settings)
+                run.log_json("spec.json", _pinned(spec).model_dump(mode="json"))
                 jobs.accept(run_id=run.id)
                 result = _execute(run, runnable, recorder, resources, facts=None)
         except (FewsegError, OSError, KeyboardInterrupt):
@@ -244,7 +247,11 @@ def continue_training(
     spec = validated(JobSpec, settings | ({} if workers is None else {"workers": workers}))
     code = provenance.resumed_code(record["tags"].get("training_code"), code or provenance.training_code(spec))
     with stop_requests() as stop, _placed(spec, resources) as resources:
-        runnable = _with_local_weights(spec)
+        try:
+            runnable = _with_local_weights(spec)
+        except FewsegError as error:
+            error.add_note("This run began with it as network.start_from. Put it back, or resume where it began.")
+            raise
         with tracker.reopen(run_id) as reopened:
             if outcome := results.scores(run_id):  # another `resume` finished it while this one was starting
                 return _finished(run_id, outcome)
@@ -282,11 +289,19 @@ def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | 
         yield needed
 
 
+def _starting_from(spec: JobSpec, model: str | Path) -> JobSpec:
+    return spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": str(model)})})
+
+
 def _with_local_weights(spec: JobSpec) -> JobSpec:
-    if not spec.network.start_from:
-        return spec
-    folder = models.model_folder(spec.network.start_from).resolve()
-    return spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": str(folder)})})
+    earlier = spec.network.start_from
+    return _starting_from(spec, models.model_folder(earlier).resolve()) if earlier else spec
+
+
+def _pinned(spec: JobSpec) -> JobSpec:
+    """For `resume`, by when an alias in the registry may stand for another model."""
+    earlier = spec.network.start_from or ""
+    return _starting_from(spec, f"runs:/{models.run_id_of(earlier)}/model") if earlier.startswith("models:") else spec
 
 
 def _execute(

@@ -23,6 +23,7 @@ from fewseg.platform.tracking.recording import CHECKPOINT
 from fewseg.trainers.engine.reporting import Facts, Reporter, Stopped
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.spec import JobSpec
+from fewseg.trust import trusted_modules
 
 # Failures in a row with no new checkpoint between them. A run that advances may lose any number of nodes.
 MOST_FRUITLESS_TRIES = 4
@@ -41,6 +42,7 @@ def run_on_ray(
     config = {
         "spec": spec,
         "method": method_class(spec.method.name),
+        "trusted": trusted_modules(),
         "reports": reports,
         "facts": facts,
         "checkpoint": Path(CHECKPOINT),
@@ -83,7 +85,13 @@ def _relay(fit: Future, reports: Any, folder: Path, reporter: Reporter) -> dict[
     while True:
         ended = bool(wait([fit], COLLECT_SECONDS).done)
         stop = reporter.should_stop() or "refused" in seen
-        for kind, *arguments in ray.get(reports.collect.remote(stop)):
+        try:
+            events = ray.get(reports.collect.remote(stop))
+        except ray.exceptions.RayError:
+            if not reporter.should_stop():
+                raise
+            return seen  # the same signal ended a cluster that is not ours
+        for kind, *arguments in events:
             seen[kind] = arguments[0] if arguments else None
             if kind in ("checkpointed", "picture"):
                 arguments[-1] = folder / arguments[-1]

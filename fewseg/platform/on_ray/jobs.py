@@ -17,6 +17,7 @@ from fewseg.console import say
 from fewseg.errors import FewsegError, unknown
 from fewseg.platform.environment import in_worker, jobs_address, redacted, stay_on_the_machine, variables
 from fewseg.platform.tracking import store
+from fewseg.trust import trust_variable
 
 __all__ = ["list", "logs", "stop"]
 
@@ -90,6 +91,7 @@ def submit(
                 "env_vars": {
                     REQUEST: json.dumps(request, default=str).replace("$", r"\u0024"),  # Ray expands $NAME
                     "RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE),
+                    **trust_variable(),
                 },
             },
             metadata={"command": command, "data": redacted(arguments.get("data", ""))},

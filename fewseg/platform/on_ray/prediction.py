@@ -21,6 +21,7 @@ from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.out_folder import OutFolder, Receipt
 from fewseg.trainers.inference.predict import Failure, PredictOptions, label_scan
 from fewseg.trainers.runtime import reuse_freed_memory
+from fewseg.trust import trust_modules, trusted_modules
 
 Record = Receipt | Failure
 
@@ -34,7 +35,7 @@ def spread(model: Model, places: Sequence[str], out: OutFolder, options: Predict
         jobs.accept(scans=len(items))
         say(f"Spreading {len(items)} scans over the cluster.")
         model.save(Path(scratch, "model"))
-        job = _Job(tuple(places), ray.put(pack(Path(scratch, "model"))))
+        job = _Job(tuple(places), ray.put(pack(Path(scratch, "model"))), frozenset(trusted_modules()))
         gpus = int(cluster.capacity()["GPU"] > 0)
         task = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=10)(_predict)
         records: dict[int, Record] = {}
@@ -64,10 +65,12 @@ class _Job:
 
     places: tuple[str, ...]
     model: ray.ObjectRef
+    trusted: frozenset[str]
 
 
 @lru_cache(maxsize=1)
 def _opened(job: _Job) -> tuple[Model, list[Input]]:
+    trust_modules(job.trusted)
     with tempfile.TemporaryDirectory(dir=home()) as scratch:
         model = Model.load(unpack(ray.get(job.model), Path(scratch), "model"))
     return model, find_scans(map(s3.local, job.places), model.plan.channels)

@@ -29,6 +29,7 @@ from fewseg.trainers.engine.reporting import Reporter, Stopped
 from fewseg.trainers.job import run_job
 from fewseg.trainers.lineage import FACTS
 from fewseg.trainers.methods import register_method
+from fewseg.trust import trust_modules
 
 POST_SECONDS = 0.5
 
@@ -38,7 +39,8 @@ def work(config: dict[str, Any]) -> None:
     reports, spec = config["reports"], config["spec"]
     first = ray.train.get_context().get_world_rank() == 0
     if first:
-        console.file = _Log(reports)  # type: ignore[assignment]
+        console.file = _Log(reports)
+    trust_modules(config["trusted"])
     register_method(spec.method.name, config["method"])  # it may be the user's own
     with tempfile.TemporaryDirectory(prefix="worker-", dir=home()) as name:
         scratch = Path(name)

@@ -17,6 +17,7 @@ from fewseg.platform.tracking import leaderboard, provenance, reports, store, tr
 from fewseg.settings import flattened
 from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec
+from fewseg.trust import trust_typed
 
 STEM = "comparison"
 
@@ -135,6 +136,7 @@ def compare(
     address = destination(data, address, detach, out)
     shared = flattened(stated(config, settings, preset=preset, steps=steps, seed=seed, workers=workers))
     grid = {"methods": listed(methods), "networks": listed(networks), "labelled": listed(labelled)}
+    trust_typed(grid, settings)
     wanted = expand(data, shared, **grid, seeds=seeds)
     if not address:
         shared |= sizing.for_the_cluster(shared)

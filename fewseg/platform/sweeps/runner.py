@@ -24,6 +24,7 @@ from fewseg.platform.sweeps.sweep import GO_ON, Sweep, Trial
 from fewseg.platform.sweeps.trainable import Context, TrialActor
 from fewseg.platform.tracking import store
 from fewseg.platform.tracking.recording import LINE_SECONDS
+from fewseg.trust import trust_variable
 
 # All are in Tune's list of environment variables.
 _TUNE = {
@@ -36,7 +37,8 @@ _TUNE = {
 
 def run_sweep(sweep: Sweep, trials: Searcher | list[Trial], parent: str, slots: Slots, stop: StopRequest) -> None:
     """Run the listed trials, or all that a searcher suggests as {"trial": Trial}, as children of the run `parent`."""
-    context = Context(parent, None if slots.in_actor else slots.resources, _store_variables(), Path.cwd())
+    shared = _store_variables() | trust_variable()
+    context = Context(parent, None if slots.in_actor else slots.resources, shared, Path.cwd())
     scheduler = _Scheduler(sweep, stop)
     say(f"Training {slots.count} at a time on Ray Tune.")
     stop.worth_saving = True

@@ -8,6 +8,7 @@ from typing import Any
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import results
+from fewseg.platform.registry.models import model_folder
 from fewseg.platform.sweeps import asha, search_space
 from fewseg.platform.sweeps.search_space import Params, Space
 from fewseg.platform.sweeps.sweep import Sweep, Trial, can_go_on
@@ -29,7 +30,7 @@ class Recipe:
     """Read once, as the settings file may be edited while we run."""
 
     def spec(self, params: Params) -> JobSpec:
-        return resolve_spec(self.data, settings=merged(self.given, params, _TRIAL_SETTINGS))
+        return resolve_spec(self.data, settings=merged(self.given, params, _TRIAL_SETTINGS), find_model=model_folder)
 
     def settings(self, params: Params) -> dict[str, Any]:
         """What `train` needs to repeat a trial, and then to score the test cases."""

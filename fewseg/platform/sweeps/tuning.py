@@ -22,6 +22,7 @@ from fewseg.platform.tracking import provenance, reports, store, studies, tracke
 from fewseg.platform.tracking.studies import StudyDocument
 from fewseg.settings import read_settings
 from fewseg.trainers.presets import source_of, stated
+from fewseg.trust import trust_typed
 
 MOST_TRIALS = 1000
 
@@ -141,6 +142,7 @@ def tune(
     address = destination(data, address, detach, out)
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers}
+    trust_typed(options, settings, space)
     recipe = Recipe(source_of(data), stated(config, settings, **options))
     entries = _space_entries(space)
     base = recipe.spec({})
@@ -227,7 +229,7 @@ def _search_of(key: str) -> str | None:
 
 
 def _opened(key: str, name: str, about: dict[str, Any]) -> tracker.Run:
-    with FileLock(home() / "search.lock"):  # or the same command, started twice, would make two searches
+    with FileLock(home() / "search.lock", mode=0o600):  # or one command, started twice, would make two searches
         earlier = _search_of(key)
         if earlier:
             studies.get_study(earlier)  # fetches what another machine has added, before the run becomes ours

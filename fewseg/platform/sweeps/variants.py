@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fewseg.errors import FewsegError
+from fewseg.platform.registry.models import model_folder
 from fewseg.platform.sweeps.sweep import dotted
 from fewseg.platform.tracking.leaderboard import BASELINE
 from fewseg.settings import merged, parse_assignments
@@ -57,7 +58,8 @@ def expand(
     specs = []
     for count, network, (label, (name, own)) in product(counts, nets, named.items()):
         usable = {key: value for key, value in shared.items() if not _is_option(key) or _takes(name, key)}
-        specs.append((label, resolve_spec(data, settings=usable | count | network | own | {"method.name": name})))
+        settings = usable | count | network | own | {"method.name": name}
+        specs.append((label, resolve_spec(data, settings=settings, find_model=model_folder)))
     return [
         (label, spec.model_copy(update={"seed": (spec.seed + n) % 2**32}))
         for n in range(seeds)

@@ -100,7 +100,7 @@ def _inherit(network: nn.Module, earlier: Model, same_classes: bool) -> None:
     if len(fitting) < 0.6 * len(own):
         raise FewsegError(
             f"network.start_from: only {len(fitting)} of {len(own)} weight tensors fit. That model is "
-            f"{earlier.plan.dims}D with {earlier.settings!r}; use the same preset and network settings."
+            f"{earlier.plan.dims}D with {earlier.settings!r}. Leave out the network and plan settings that differ."
         )
     network.load_state_dict(fitting, strict=False)
 

@@ -1,7 +1,5 @@
 """Methods by name."""
 
-from pkgutil import resolve_name
-
 from fewseg.errors import FewsegError, unknown
 from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
 from fewseg.trainers.methods.bcp import Bcp
@@ -18,6 +16,7 @@ from fewseg.trainers.methods.uamt import Uamt
 from fewseg.trainers.methods.unimatch import UniMatch
 from fewseg.trainers.methods.urpc import Urpc
 from fewseg.trainers.networks import network_builder
+from fewseg.trust import own_class
 
 __all__ = ["METHODS", "Kit", "Losses", "Method", "MethodSettings", "method_class", "register_method", "together"]
 
@@ -62,13 +61,7 @@ def method_class(name: str) -> type[Method]:
         return METHODS[name]
     if ":" not in name:
         raise FewsegError(unknown("method", name, METHODS))
-    try:
-        found = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise FewsegError(f"Cannot import the method {name!r}: {error}. Is its module on PYTHONPATH?") from None
-    if not (isinstance(found, type) and issubclass(found, Method)):
-        raise FewsegError(f"{name!r} is not a subclass of fewseg.trainers.methods.Method.")
-    return found
+    return own_class("method", name, Method)  # type: ignore[type-abstract]
 
 
 def check_pairing(method: str, network: str) -> None:

@@ -48,6 +48,9 @@ class UNetOptions(NetworkSettings):
     stride_from: int = Field(0, ge=0)
     """A patch whose mean side is under this is cheap anyway, and keeps a stride of 1."""
 
+    def halves(self, patch: tuple[int, ...]) -> bool:
+        return self.stride == 2 and math.prod(patch) >= self.stride_from ** len(patch)
+
 
 class UNet(nn.Module):
     Options = UNetOptions
@@ -55,7 +58,7 @@ class UNet(nn.Module):
     def __init__(self, settings: UNetOptions, frame: Frame) -> None:
         super().__init__()
         dims, slim = frame.dims, settings.slim
-        skipped = int(settings.stride == 2 and math.prod(frame.patch) >= settings.stride_from**dims)
+        skipped = int(settings.halves(frame.patch))
         stride = tuple(2 if skipped and side >= 16 and side % 2 == 0 else 1 for side in frame.patch)
         inner = tuple(side // step for side, step in zip(frame.patch, stride, strict=True))
         self.slim, self.strides = slim, pooling_strides(inner)[: len(_WIDTHS) - 1 - skipped]

@@ -42,6 +42,7 @@ def test_only_the_code_that_trains_counts(file, counts, tmp_path, monkeypatch):
 @pytest.mark.parametrize("options", [{"method": "my_own:Method"}, {"network": "my_own:Network"}])
 def test_the_module_of_a_users_method_or_network_counts(options, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("FEWSEG_TRUST", "my_own")
     codes = []
     for helper in (1, 1, 100):
         (tmp_path / "my_own.py").write_text(OWN.format(helper))

@@ -211,6 +211,7 @@ def test_the_examples_in_the_docs_train(data, tmp_path, monkeypatch):
     for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", DOCS.read_text(), re.DOTALL):
         (tmp_path / name).write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("FEWSEG_TRUST", "my_method,my_network")
     spec = tiny_spec(
         data, "my_method:MinimumEntropy", network={"name": "my_network:Shallow", "kernel": 7}, method__scale=0.5
     )
