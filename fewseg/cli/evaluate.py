@@ -10,6 +10,9 @@ from fewseg.cli._app import Json, app, emit
 def evaluate(
     predictions: Annotated[Path, typer.Argument(help="A label map, or a folder of them.")],
     truth: Annotated[Path, typer.Argument(help="A label map, a folder of them, or a data set.")],
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Write a report, and each case's scores.")] = None,
+    against: Annotated[Path | None, typer.Option(help="Other predictions, to compare with in a paired test.")] = None,
+    tolerance: Annotated[float | None, typer.Option(metavar="MM", help="Of surface Dice; by default 2.")] = None,
     voxels: Annotated[bool, typer.Option("--voxels", help="Give distances in voxels, as SSL4MIS does.")] = False,
     partial: Annotated[bool, typer.Option("--partial", help="Allow cases that have no prediction.")] = False,
     classes: Annotated[str | None, typer.Option(help="Pick or merge classes, as data.classes does.")] = None,
@@ -24,6 +27,19 @@ def evaluate(
     listed = classes if not classes or classes.lstrip().startswith(("[", "{")) else f"[{classes}]"
     choice = parse_assignments([f"classes={listed or ''}"])
     scores = evaluation.evaluate(
-        predictions, truth, voxels=voxels, partial=partial, not_labelled=not_labelled, sparse=sparse, **choice
+        predictions,
+        truth,
+        voxels=voxels,
+        partial=partial,
+        not_labelled=not_labelled,
+        sparse=sparse,
+        out=out,
+        against=against,
+        tolerance=tolerance,
+        **choice,
     )
-    emit(scores, as_json, evaluation.scores_table(scores))
+    if "report" not in scores:
+        return emit(scores, as_json, evaluation.scores_table(scores))
+    from fewseg.imaging.metrics.report.tables import terminal_view
+
+    return emit(scores, as_json, *terminal_view(scores["report"]))

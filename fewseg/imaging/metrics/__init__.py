@@ -6,4 +6,6 @@ intervals     95% intervals, from resampling patients
 evaluation    `evaluate`, for files and folders
 fairness      which cases would flatter a model
 ground_truth  pairing predictions with the ground truth
+pairs         reading and scoring those pairs
+report/       statistics over patients, and documents for a paper
 """

@@ -1,33 +1,25 @@
 """Scoring label maps on disk against the ground truth."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 
 from rich.table import Table
 
 from fewseg.console import table
 from fewseg.errors import FewsegError
-from fewseg.files import require_paths
-from fewseg.imaging.classes import IGNORE, Choice, ClassTable, number_segments, segment_key
-from fewseg.imaging.data.inspection import Facts, contents, in_parallel
-from fewseg.imaging.data.label_checks import class_table, palette_clash
-from fewseg.imaging.data.label_survey import survey
-from fewseg.imaging.data.own_output import OwnOutput
+from fewseg.files import local_output, require_paths
+from fewseg.imaging.classes import Choice
 from fewseg.imaging.data.settings import DataSettings
-from fewseg.imaging.geometry import covering
-from fewseg.imaging.io.formats import MAX_VOXELS
-from fewseg.imaging.io.labels import LabelMap, class_indices, read_label, renumbering
-from fewseg.imaging.io.sources import Source, dicom_files
-from fewseg.imaging.metrics.fairness import Verdict, fair_cases, judge
-from fewseg.imaging.metrics.ground_truth import GroundTruth, Reference, find_ground_truth, label_maps, match
-from fewseg.imaging.metrics.scores import METRICS, CaseScore, Scores, score_case, summarise
+from fewseg.imaging.io.sources import Source
+from fewseg.imaging.metrics.fairness import fair_cases
+from fewseg.imaging.metrics.ground_truth import GroundTruth, Matched, find_ground_truth, label_maps, match
+from fewseg.imaging.metrics.pairs import Pairs
+from fewseg.imaging.metrics.report.contents import TOLERANCE, Report, Scored, build_report
+from fewseg.imaging.metrics.scores import METRICS, Scores
 from fewseg.imaging.naming import counted
 from fewseg.settings import validated
-
-_KEPT_BYTES = 500e6  # label maps beyond this are read twice
 
 
 class Evaluation(Scores):
@@ -37,43 +29,24 @@ class Evaluation(Scores):
     """Cases whose patients' labels the model was trained on. They are scored only if there are no others."""
     model_labelled: list[str]
     """Cases whose truth is fewseg's own unedited prediction. They are never scored."""
+    report: NotRequired[Report]
+    """With `out`, `against` or `tolerance`."""
 
 
-def _read_pair(source: Source, truth: Reference) -> tuple[LabelMap, LabelMap]:
-    """A prediction and its truth on one grid. Either may be cropped to its contents."""
-    found, true = read_label(source, drawn=False), read_label(truth.source, truth.grid)
-    if true.covers != "all" and true.grid.oriented and found.grid.oriented:
-        # The prediction's slices are the finer guide if the truth does not say how far apart its own are.
-        guide, other = (found.grid, true.grid) if true.covers == "slices" else (true.grid, found.grid)
-        grid = found.grid if found.covers == "all" else covering(guide, other)
-        true = true.onto(grid if math.prod(grid.shape) <= MAX_VOXELS else guide, truth.source)
-    return found.onto(true.grid, source), true
+def _match(path: Path, predicted: Mapping[str, Source], truth: Path, known: GroundTruth, partial: bool) -> Matched:
+    if path.is_file() and truth.is_file() and len(known.cases) == 1:
+        return Matched(dict(zip(known.cases, predicted.values(), strict=True)), [])
+    return match(predicted, known.cases, partial or path.is_file())
 
 
-def _classes(
-    found: Sequence[Facts], true: Sequence[Facts], ground_truth: GroundTruth, settings: DataSettings
-) -> ClassTable:
-    """The truth numbers the classes. A predicted segment whose name it lacks keeps its value, unless others moved."""
-    known = {segment_key(name): value for value, name in ground_truth.names.items()}
-    known |= ground_truth.segments or number_segments((dict(facts["segments"]) for facts in true), ground_truth.names)
-    taken = {*known.values(), *(value for facts in true for value in facts["values"])}
-    numbers, free = dict(known), (value for value in count(1) if value not in taken)
-    for segments in (dict(facts["segments"]) for facts in found):
-        if renumbering(segments, known):
-            numbers |= {name: next(free) for name in map(segment_key, segments.values()) if name not in numbers}
-    return class_table(true, numbers, ground_truth.names, settings, [], found)
-
-
-def _require_names(source: Source, own: Facts, other: Facts, ground_truth: GroundTruth) -> None:
-    """The masks of a folder have names and no values, so something must tie the names to the other side's values."""
-    names = {segment_key(name) for _, name in own["segments"]}
-    stated = [*ground_truth.names.values(), *dict(other["segments"]).values()]
-    known = {*ground_truth.segments, *map(segment_key, stated)}
-    if len(names) > 1 and not names & known and source.paths[0].is_dir() and not dicom_files(source):
-        raise FewsegError(
-            f"{source} has a file for each class, and nothing says which label value each is. Give the data set as "
-            'the truth, with a dataset.json such as {"labels": {"liver": 1}}.'
-        )
+def _match_other(path: Path, first: Matched, truth: Path, known: GroundTruth, partial: bool) -> Matched:
+    try:
+        other = _match(path, label_maps(path), truth, known, partial)
+    except FewsegError as error:
+        raise FewsegError(f"--against {path}: {error}") from None
+    if first.pairs.keys().isdisjoint(other.pairs):
+        raise FewsegError(f"--against {path} has none of the predicted cases. Predict the same scans with both models.")
+    return other
 
 
 def evaluate(
@@ -85,6 +58,9 @@ def evaluate(
     classes: Choice | None = None,
     not_labelled: int | None = None,
     sparse: bool = False,
+    out: Path | str | None = None,
+    against: Path | str | None = None,
+    tolerance: float | None = None,
 ) -> Evaluation:
     """Score label maps against the ground truth, for each class and case.
 
@@ -96,64 +72,79 @@ def evaluate(
         classes: The classes to score, by value or name: `[1, [2, 3]]` picks class 1, and merges 2 and 3.
         not_labelled: A value of the ground truth whose voxels count in no score.
         sparse: Leave out the slices that are empty in the ground truth.
+        out: A folder for the report: a page, each case's scores as CSV, and the tables and figures for a paper.
+        against: Other predictions, to compare with in a paired test. Only cases that both have are scored.
+        tolerance: Of surface Dice, in the unit of the distances. By default 2.
 
     Returns:
-        The scores of the set, of each class and of each case.
+        The scores of the set, of each class and of each case. Any of the last three arguments adds the `report`.
 
     Example:
         >>> scores = fewseg.evaluate("scans/labels", "scans")
         >>> scores["mean"]["dice"], scores["classes"]["1"]["name"]
         (1.0, 'sacrum')
+        >>> report = fewseg.evaluate("scans/labels", "scans", out="results")["report"]
+        >>> report["sets"][0]["mean"]["surface_dice"]["mean"], report["files"][0]
+        (1.0, '.../results/report.html')
     """
-    require_paths("Save the label maps as files, such as NIfTI, and give those.", predictions=predictions, truth=truth)
-    predictions, truth = Path(predictions).expanduser(), Path(truth).expanduser()
+    mend = "Save the label maps as files, such as NIfTI, and give those."
+    require_paths(mend, predictions=predictions, truth=truth, against=against)
+    paths = [Path(path).expanduser() for path in (predictions, against) if path is not None]
+    truth = Path(truth).expanduser()
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise FewsegError(f"--tolerance {tolerance}: give a distance of 0 or more, such as 2.")
+    if tolerance is None and (out is not None or paths[1:]):
+        tolerance = TOLERANCE
+    if out is not None:
+        from fewseg.imaging.metrics.report import folder  # it loads matplotlib
+
+        folder.require_room(out := local_output(out))
     settings = validated(DataSettings, {"classes": classes, "not_labelled": not_labelled, "sparse": sparse})
-    predicted = label_maps(predictions)
-    ground_truth = find_ground_truth(truth, settings, predicted)
+    predicted = label_maps(paths[0])
+    known = find_ground_truth(truth, settings, predicted)
     if not_labelled is None:
-        settings = settings.model_copy(update={"not_labelled": ground_truth.not_labelled})
-    if predictions.is_file() and truth.is_file() and len(ground_truth.cases) == 1:
-        pairs = dict(zip(ground_truth.cases, predicted.values(), strict=True))
-    else:
-        pairs = match(predicted, ground_truth.cases, partial or predictions.is_file())
-    kept: dict[str, tuple[LabelMap, LabelMap]] = {}
-    verdicts: dict[str, Verdict] = {}
-    own = OwnOutput()
+        settings = settings.model_copy(update={"not_labelled": known.not_labelled})
+    matches = [_match(paths[0], predicted, truth, known, partial)]
+    matches += [_match_other(path, matches[0], truth, known, partial) for path in paths[1:]]
+    names = dict.fromkeys(name for name in matches[0].pairs if name in matches[-1].pairs)
+    pairs = Pairs([one.pairs for one in matches], list(names), known)
+    verdicts = {name: pairs.verdict(name) for name in names}
+    scored = fair_cases(verdicts)
+    sets = pairs.score(scored, settings, voxels, tolerance)
+    result: Evaluation = {
+        **sets[0][0],
+        "unscored": [name for name in known.cases if name not in names],
+        "learnt": [name for name in names if verdicts[name].learnt],
+        "model_labelled": [*known.model_labelled, *(name for name in names if verdicts[name].model_labelled)],
+    }
+    if tolerance is None:
+        return result
+    splits = {known.cases[name].split for name in scored}
+    held_out = " and ".join(sorted(splits, reverse=True)) if splits <= {"validation", "test"} else None
+    unpredicted = [name for name in result["unscored"] if not held_out or known.cases[name].split in splits]
+    result["report"] = report = build_report(
+        [Scored(path, *one) for path, one in zip(paths, sets, strict=True)],
+        _left_out(result, unpredicted, matches),
+        split="training" if verdicts[scored[0]].learnt else held_out,
+        tolerance=float(tolerance),
+        voxels=voxels,
+        from_data_set=any(splits),
+    )
+    if out is not None:
+        report["files"] = folder.write_report(report, out)
+    return result
 
-    def look(name: str) -> tuple[Facts, Facts]:
-        found, true = maps = _read_pair(pairs[name], ground_truth.cases[name])
-        if len(pairs) == 1 or (found.array.nbytes + true.array.nbytes) * (len(kept) + 1) < _KEPT_BYTES:
-            kept[name] = maps
-        ours, theirs = contents(found), contents(true) | survey(true)
-        _require_names(pairs[name], ours, theirs, ground_truth)
-        _require_names(ground_truth.cases[name].source, theirs, ours, ground_truth)
-        verdicts[name] = judge(own, name, pairs[name], ground_truth.cases[name], found, true)
-        return ours, theirs
 
-    # The classes must be known before any case is scored, and a folder of volumes does not fit in memory.
-    looks = dict(zip(pairs, in_parallel(look, list(pairs), "Reading"), strict=True))
-    scored = fair_cases({name: verdicts[name] for name in pairs})
-    ours, theirs = zip(*(looks[name] for name in scored), strict=True)
-    if clash := palette_clash(dict(zip(scored, theirs, strict=True))):
-        raise FewsegError(clash)
-    as_true = _classes(ours, theirs, ground_truth, settings)
-    as_predicted = as_true.model_copy(update={"sparse": False})
-
-    def score(name: str) -> tuple[str, str, CaseScore]:
-        found, true = kept.pop(name) if name in kept else _read_pair(pairs[name], ground_truth.cases[name])
-        indices = class_indices(found, as_predicted)
-        if as_true.not_labelled in found.values:
-            indices[indices == IGNORE] = 0
-        spacing = None if voxels else true.grid.spacing
-        result = score_case(indices, class_indices(true, as_true), spacing, len(as_true))
-        return name, ground_truth.cases[name].patient, result
-
-    scores = summarise(in_parallel(score, scored, "Scoring"), as_true)
+def _left_out(result: Evaluation, unpredicted: list[str], matches: list[Matched]) -> dict[str, list[str]]:
+    """The cases that were not scored, each under one reason."""
+    told = {*result["model_labelled"], *(case["case"] for case in result["cases"])}
+    absent = "one of the sets has no prediction" if matches[1:] else "there is no prediction"
+    extra = dict.fromkeys(name for one in matches for name in one.extra)
     return {
-        **scores,
-        "unscored": [name for name in ground_truth.cases if name not in pairs],
-        "learnt": [name for name in pairs if verdicts[name].learnt],
-        "model_labelled": [*ground_truth.model_labelled, *(name for name in pairs if verdicts[name].model_labelled)],
+        absent: unpredicted,
+        f"{'a' if matches[1:] else 'the'} model was trained on them": [n for n in result["learnt"] if n not in told],
+        "the truth is a model's unedited prediction": result["model_labelled"],
+        "there is no truth": [name for name in extra if name not in told],
     }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
@@ -40,6 +41,13 @@ class GroundTruth:
     """The numbers that training gives to named segments."""
     model_labelled: tuple[str, ...] = ()
     """Cases of a data set that are left out, as their label is a prediction."""
+
+
+class Matched(NamedTuple):
+    pairs: dict[str, Source]
+    """The prediction of each case that has one."""
+    extra: list[str]
+    """The predictions that have no truth."""
 
 
 def no_truth(names: Sequence[str]) -> str:
@@ -91,7 +99,7 @@ def find_ground_truth(path: Path, settings: DataSettings, predicted: Mapping[str
     return GroundTruth(cases, listing.names, listing.not_labelled)
 
 
-def match(predicted: Mapping[str, Source], cases: Mapping[str, Reference], partial: bool) -> dict[str, Source]:
+def match(predicted: Mapping[str, Source], cases: Mapping[str, Reference], partial: bool) -> Matched:
     """The prediction for each case. A data set may be scored on its held-out splits alone, each of them whole."""
     pairs, extra = pair_labels(cases, predicted)
     if not pairs:
@@ -108,4 +116,4 @@ def match(predicted: Mapping[str, Source], cases: Mapping[str, Reference], parti
         warn(f"Not scored, having no truth: {some(extra)}.")
     if absent:
         say(f"Scoring {len(pairs)} of {len(cases)} labelled cases; there is no prediction for {some(absent, 3)}.")
-    return dict(sorted(pairs.items(), key=lambda item: natural(item[0])))
+    return Matched(dict(sorted(pairs.items(), key=lambda item: natural(item[0]))), list(extra))

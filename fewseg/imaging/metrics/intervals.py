@@ -1,6 +1,7 @@
 """95% intervals of mean scores, from resampling whole patients: a patient's cases are not independent."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,12 +10,13 @@ RESAMPLES = 4000
 FEWEST_PATIENTS = 5
 
 
+@lru_cache(2)
 def draws(patients: int) -> np.ndarray:
     """How often each patient counts in each resample. Always the same, so that two sets of scores stay paired."""
     return np.random.default_rng(0).multinomial(patients, np.full(patients, 1 / patients), RESAMPLES).astype(float)
 
 
-def class_means(scores: np.ndarray, patients: Sequence[str], counts: np.ndarray) -> np.ndarray:
+def class_means(scores: np.ndarray, patients: Sequence[str] | np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each class's mean for each row of `counts`, which has a column for each patient, in sorted order.
 
     `scores` is (cases, classes), with NaN where a score is undefined; `patients` names each case's.

@@ -11,6 +11,7 @@ from fewseg.imaging.classes import IGNORE, ClassTable, runs
 from fewseg.imaging.metrics.distances import distances, padded, surfaces
 
 METRICS = ("dice", "hd95", "asd", "iou", "recall", "accuracy")
+ROUNDING = 1 + 1e-5  # headers keep a spacing in single precision, so two steps of 1 mm may come to 2.0000002
 _SLAB = 1 << 18  # voxels that stay in the processor's cache
 
 Unit = Literal["mm", "voxels"]
@@ -73,6 +74,8 @@ class CaseScore:
     unit: Unit
     classes: tuple[ClassScores, ...]
     """Of classes 1, 2, ..."""
+    surface_dice: tuple[float | None, ...] = ()
+    """Likewise, if a tolerance was given."""
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
@@ -109,7 +112,13 @@ def _score_class(predicted: int, present: int, both: int, voxels: int, hd95: flo
     }
 
 
-def score_case(prediction: np.ndarray, truth: np.ndarray, spacing: Sequence[float] | None, classes: int) -> CaseScore:
+def score_case(
+    prediction: np.ndarray,
+    truth: np.ndarray,
+    spacing: Sequence[float] | None,
+    classes: int,
+    tolerance: float | None = None,
+) -> CaseScore:
     """Score class indices below `classes`, leaving out voxels where `truth` is IGNORE."""
     if prediction.shape != truth.shape:
         raise ValueError(f"prediction is {prediction.shape} and truth {truth.shape}")
@@ -128,15 +137,18 @@ def score_case(prediction: np.ndarray, truth: np.ndarray, spacing: Sequence[floa
     sizes = _sizes(prediction, truth)
     ours, theirs = surfaces(prediction), surfaces(truth)
     outward, inward = distances(ours, theirs, mm), distances(theirs, ours, mm)
-    scores = []
+    scores, surface_dice = [], []
     for index in range(1, classes):
         predicted, present, both = sizes[index]
+        # To a surface that does not exist, they are infinite.
+        apart = np.append(outward[ours.of(index)], inward[theirs.of(index)])
         hd95 = asd = penalty
         if predicted and present:
-            hd95 = float(np.percentile(np.append(outward[ours.of(index)], inward[theirs.of(index)]), 95))
-            asd = float(outward[ours.of(index)].mean())
+            hd95, asd = float(np.percentile(apart, 95)), float(outward[ours.of(index)].mean())
         scores.append(_score_class(predicted, present, both, voxels, hd95, asd))
-    return CaseScore("voxels" if spacing is None else "mm", tuple(scores))
+        if tolerance is not None:
+            surface_dice.append(float(np.mean(apart <= tolerance * ROUNDING)) if len(apart) else None)
+    return CaseScore("voxels" if spacing is None else "mm", tuple(scores), tuple(surface_dice))
 
 
 def _means(rows: Sequence[Mapping[str, Any]]) -> Metrics:

@@ -89,6 +89,9 @@ def test_evaluate_needs_whole_splits_of_a_data_set(tmp_path, put, volume):
     put(tmp_path / "found/c.npy", label)
     scores = fewseg.evaluate(tmp_path / "found", tmp_path / "set")
     assert (scores["mean"]["dice"], scores["unscored"]) == (1, ["a"])
+    report = fewseg.evaluate(tmp_path / "found", tmp_path / "set", tolerance=0.5)["report"]
+    assert (report["split"], report["left_out"]) == ("test", {})  # a whole split lacks nothing
+    assert "less than a voxel in 2 cases" in " ".join(report["notes"])
     (tmp_path / "set/c.h5").write_text("damaged")
     with pytest.raises(fewseg.FewsegError, match=r"c\.h5"):
         fewseg.evaluate(tmp_path / "found", tmp_path / "set")

@@ -1,0 +1,120 @@
+"""Reading each prediction with its truth, and scoring the pairs under one table of classes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+from fewseg.errors import FewsegError
+from fewseg.imaging.classes import IGNORE, ClassTable, number_segments, segment_key
+from fewseg.imaging.data.inspection import Facts, contents, in_parallel
+from fewseg.imaging.data.label_checks import class_table, palette_clash
+from fewseg.imaging.data.label_survey import survey
+from fewseg.imaging.data.own_output import OwnOutput
+from fewseg.imaging.data.settings import DataSettings
+from fewseg.imaging.geometry import covering
+from fewseg.imaging.io.formats import MAX_VOXELS
+from fewseg.imaging.io.labels import LabelMap, class_indices, read_label, renumbering
+from fewseg.imaging.io.sources import Source, dicom_files
+from fewseg.imaging.metrics.fairness import Verdict, judge
+from fewseg.imaging.metrics.ground_truth import GroundTruth, Reference
+from fewseg.imaging.metrics.report.measures import Measures, measure_case
+from fewseg.imaging.metrics.scores import CaseScore, Scores, score_case, summarise
+
+_KEPT_BYTES = 500e6  # label maps beyond this are read twice
+
+Key = tuple[int, str]
+"""A set of predictions, by its place, and a case."""
+
+
+def _read_pair(source: Source, truth: Reference) -> tuple[LabelMap, LabelMap]:
+    """A prediction and its truth on one grid. Either may be cropped to its contents."""
+    found, true = read_label(source, drawn=False), read_label(truth.source, truth.grid)
+    if true.covers != "all" and true.grid.oriented and found.grid.oriented:
+        # The prediction's slices are the finer guide if the truth does not say how far apart its own are.
+        guide, other = (found.grid, true.grid) if true.covers == "slices" else (true.grid, found.grid)
+        grid = found.grid if found.covers == "all" else covering(guide, other)
+        true = true.onto(grid if math.prod(grid.shape) <= MAX_VOXELS else guide, truth.source)
+    return found.onto(true.grid, source), true
+
+
+def _classes(
+    found: Sequence[Facts], true: Sequence[Facts], ground_truth: GroundTruth, settings: DataSettings
+) -> ClassTable:
+    """The truth numbers the classes. A predicted segment whose name it lacks keeps its value, unless others moved."""
+    known = {segment_key(name): value for value, name in ground_truth.names.items()}
+    known |= ground_truth.segments or number_segments((dict(facts["segments"]) for facts in true), ground_truth.names)
+    taken = {*known.values(), *(value for facts in true for value in facts["values"])}
+    numbers, free = dict(known), (value for value in count(1) if value not in taken)
+    for segments in (dict(facts["segments"]) for facts in found):
+        if renumbering(segments, known):
+            numbers |= {name: next(free) for name in map(segment_key, segments.values()) if name not in numbers}
+    return class_table(true, numbers, ground_truth.names, settings, [], found)
+
+
+def _require_names(source: Source, own: Facts, other: Facts, ground_truth: GroundTruth) -> None:
+    """The masks of a folder have names and no values, so something must tie the names to the other side's values."""
+    names = {segment_key(name) for _, name in own["segments"]}
+    stated = [*ground_truth.names.values(), *dict(other["segments"]).values()]
+    known = {*ground_truth.segments, *map(segment_key, stated)}
+    if len(names) > 1 and not names & known and source.paths[0].is_dir() and not dicom_files(source):
+        raise FewsegError(
+            f"{source} has a file for each class, and nothing says which label value each is. Give the data set as "
+            'the truth, with a dataset.json such as {"labels": {"liver": 1}}.'
+        )
+
+
+class Pairs:
+    """Reads the cases `names` of each set of `predictions`. A truth may be cropped, so each pair has its own grid."""
+
+    def __init__(self, predictions: Sequence[Mapping[str, Source]], names: list[str], truth: GroundTruth) -> None:
+        self._predictions, self._truth, self._own = predictions, truth, OwnOutput()
+        self._sides = range(len(predictions))
+        self._kept: dict[Key, tuple[LabelMap, LabelMap]] = {}
+        keys = [(side, name) for side in self._sides for name in names]
+        self._alone = len(keys) == 1
+        # The classes must be known before any case is scored, and a folder of volumes does not fit in memory.
+        self._looks = dict(zip(keys, in_parallel(self._look, keys, "Reading"), strict=True))
+
+    def verdict(self, name: str) -> Verdict:
+        """What would flatter one set is left out of all, so that they stay paired."""
+        verdicts = [self._looks[side, name][2] for side in self._sides]
+        return Verdict(any(one.model_labelled for one in verdicts), any(one.learnt for one in verdicts))
+
+    def score(
+        self, names: list[str], settings: DataSettings, voxels: bool, tolerance: float | None
+    ) -> list[tuple[Scores, list[Measures]]]:
+        """The scores of each set and, given a `tolerance`, the report's measures of each of its cases."""
+        theirs = {name: self._looks[0, name][1] for name in names}
+        if clash := palette_clash(theirs):
+            raise FewsegError(clash)
+        ours = [self._looks[side, name][0] for side in self._sides for name in names]
+        as_true = _classes(ours, list(theirs.values()), self._truth, settings)
+        as_predicted = as_true.model_copy(update={"sparse": False})
+
+        def score(key: Key) -> tuple[CaseScore, Measures | None]:
+            found, true = self._kept.pop(key) if key in self._kept else self._read(key)
+            indices, true_indices = class_indices(found, as_predicted), class_indices(true, as_true)
+            if as_true.not_labelled in found.values:
+                indices[indices == IGNORE] = 0
+            result = score_case(indices, true_indices, None if voxels else true.grid.spacing, len(as_true), tolerance)
+            return result, None if tolerance is None else measure_case(indices, true_indices, true.grid, result)
+
+        patients, sets = [self._truth.cases[name].patient for name in names], []
+        for side in self._sides:
+            scores, measures = zip(*in_parallel(score, [(side, name) for name in names], "Scoring"), strict=True)
+            sets.append((summarise(zip(names, patients, scores, strict=True), as_true), list(filter(None, measures))))
+        return sets
+
+    def _read(self, key: Key) -> tuple[LabelMap, LabelMap]:
+        return _read_pair(self._predictions[key[0]][key[1]], self._truth.cases[key[1]])
+
+    def _look(self, key: Key) -> tuple[Facts, Facts, Verdict]:
+        side, name = key
+        source, reference = self._predictions[side][name], self._truth.cases[name]
+        found, true = maps = self._read(key)
+        if self._alone or (found.array.nbytes + true.array.nbytes) * (len(self._kept) + 1) < _KEPT_BYTES:
+            self._kept[key] = maps
+        ours, theirs = contents(found), contents(true) | survey(true)
+        _require_names(source, ours, theirs, self._truth)
+        _require_names(reference.source, theirs, ours, self._truth)
+        return ours, theirs, judge(self._own, name, source, reference, found, true)
