@@ -18,6 +18,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from fewseg import __version__
+from fewseg.console import printable
 from fewseg.errors import FewsegError
 
 # All that is kept in the home lies in these, but for locks and `tempfile`'s folders, which are made private.
@@ -148,11 +149,13 @@ def save_array(path: Path, array: Any) -> None:
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Rows as CSV. Text that a spreadsheet would run as a formula is quoted with an apostrophe."""
+    """Rows as CSV, with no control characters. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
     def inert(value: Any) -> Any:
-        risky = isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if risky else value
+        if not isinstance(value, str):
+            return value
+        value = printable(value)
+        return f"'{value}" if value.lstrip(" ").startswith(("=", "+", "-", "@")) else value
 
     columns = list(dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()

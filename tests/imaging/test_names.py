@@ -3,6 +3,7 @@
 import json
 
 from fewseg.console import console, say, table
+from fewseg.files import csv_text
 from fewseg.imaging.data.dataset import open_dataset
 from fewseg.imaging.io.labels import read_label
 from fewseg.imaging.io.reading import find_scans
@@ -20,6 +21,10 @@ def test_cases_classes_and_outputs_have_printable_names(tmp_path, put, volume):
     assert dataset.classes.names == ("background", "left hip", "right hip")
     path = write_labels(label, find_scans([tmp_path / "images"])[0], tmp_path / "out", classes=dataset.classes)
     assert (path.name, read_label(path).segments) == ("a [2J b.nrrd", {1: "left hip", 2: "right hip"})
+
+
+def test_a_table_gets_no_control_character():
+    assert csv_text([{"data\n": "a\x1b[2J", "method": "\t=1", "dice": -1}]) == "data,method,dice\na [2J,'=1,-1\n"
 
 
 def test_the_terminal_gets_no_control_character_but_newlines(capsys):

@@ -87,6 +87,8 @@ class Model:
                 raise FewsegError(f"{folder} was saved by fewseg {record['fewseg']}. Upgrade fewseg to open it.")
             settings, plan = network_options(record["network"]["name"])(**record["network"]), Plan(**record["plan"])
             classes = ClassTable(**record["classes"])
+            if record["format"] == 1 and (classes.sparse or classes.not_labelled is not None):
+                plan = plan.model_copy(update={"one_piece": ()})  # that was judged from strokes, which show no shape
             network = build_network(settings, frame_of(plan, classes))
             network.load_state_dict(read_tensors(folder / "weights.safetensors")[0])
             # As it was scored, but that emulating bf16 would take many times as long.

@@ -91,6 +91,14 @@ def test_a_model_of_format_1_is_checked_by_its_plan(tmp_path):
             model.predict(image, spacing=(mm,) * 3)
 
 
+@pytest.mark.parametrize(("labels", "cleaned"), [({}, (1,)), ({"sparse": True}, ()), ({"not_labelled": 9}, ())])
+def test_a_model_of_format_1_cleans_by_no_shape_that_it_took_from_partial_labels(labels, cleaned, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/format-1/model", tmp_path / "model")
+    record = json.loads((folder / "model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(record | {"classes": record["classes"] | labels}))
+    assert Model.load(folder).plan.one_piece == cleaned
+
+
 def test_what_cleaning_removed_is_flagged_in_ml(tmp_path):
     image = ct()
     image[12:14, 12:14, 12:14] = 900
