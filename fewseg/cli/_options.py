@@ -17,6 +17,9 @@ Preset = Annotated[str | None, typer.Option(help="default (sized for the device)
 Labelled = Annotated[
     int | None, typer.Option(metavar="PATIENTS", help="Use the labels of this many patients and hide the rest.")
 ]
+Folds = Annotated[
+    int | None, typer.Option(metavar="K", help="Score every labelled patient once, by K-fold cross-validation.")
+]
 Steps = Annotated[int | None, typer.Option(help="Training steps; by default the preset's.")]
 Minutes = Annotated[float | None, typer.Option(help="Instead of --steps: as many as one training takes in this time.")]
 Seed = Annotated[int | None, typer.Option(help="The random seed.")]

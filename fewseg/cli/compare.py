@@ -28,6 +28,7 @@ def compare(
     networks: Networks = None,
     labelled: Counts = None,
     seeds: Annotated[int, typer.Option(help="Runs of each recipe, with seeds counting up from --seed.")] = 3,
+    folds: options.Folds = None,
     preset: options.Preset = None,
     steps: options.Steps = None,
     minutes: options.Minutes = None,
@@ -52,6 +53,7 @@ def compare(
             networks=networks,
             labelled=labelled,
             seeds=seeds,
+            folds=folds,
             preset=preset,
             steps=steps,
             minutes=minutes,
@@ -82,6 +84,6 @@ def comparison_view(result: Mapping[str, Any]) -> list[RenderableType]:
             for column in grid.columns:
                 column.overflow = "fold"  # variants differ in their last letters
             view.append(grid)
-        view.append(reports.legend(board))
+        view += [reports.legend(board), *reports.notes(board)]
     view += [f"Failed: {failure['name']}. {failure['error']}" for failure in result["failed"]]
     return [*view, f"\n{result['trained']} trained, {result['reused']} reused.", *result["files"]]

@@ -14,12 +14,14 @@ def train(
     network: options.Network = None,
     preset: options.Preset = None,
     labelled: options.Labelled = None,
+    folds: options.Folds = None,
     steps: options.Steps = None,
     minutes: options.Minutes = None,
     seed: options.Seed = None,
     workers: options.Workers = None,
     config: options.Config = None,
     assignments: options.Set = None,
+    parallel: options.Parallel = None,
     address: options.Address = None,
     detach: options.Detach = False,
     as_json: Json = False,
@@ -35,32 +37,53 @@ def train(
             network=network,
             preset=preset,
             labelled=labelled,
+            folds=folds,
             steps=steps,
             minutes=minutes,
             seed=seed,
             workers=workers,
             config=config,
             settings=parse_assignments(assignments or ()),
+            parallel=parallel,
             address=address,
             detach=detach,
         )
-    emit(result, as_json, *closing_view(result))
+    emit(result, as_json, *closing_view(result, data))
 
 
-def closing_view(result: Mapping[str, Any]) -> list[RenderableType]:
+def closing_view(result: Mapping[str, Any], data: str = "DATA") -> list[RenderableType]:
     if "model" not in result:
         return [options.detached_view(result)]
     import shlex
     from datetime import timedelta
 
-    from fewseg.imaging.metrics.evaluation import scores_table
-
+    advice = (
+        "To score every labelled patient, and then learn from them all, repeat this with folds:\n"
+        f"       fewseg train {shlex.quote(data)} --folds {result['advised_folds']}"
+    )
     return [
-        *(scores_table(result[part], part.capitalize()) for part in ("validation", "test") if result[part]),
-        result["basis"],
+        *_scores_view(result),
+        *[advice] * bool(result["advised_folds"]),
         *(f"Warning: {warning}" for warning in result["warnings"]),
         f"\nRun {result['run_id']}: {result['steps']} steps in {timedelta(seconds=round(result['seconds']))}.",
         f"Model: {result['model']}",
         f"Next:  fewseg predict {shlex.quote(result['model'])} SCANS --out predictions",
         "       fewseg ui",
+    ]
+
+
+def _scores_view(result: Mapping[str, Any]) -> list[RenderableType]:
+    from fewseg.imaging.metrics.evaluation import scores_table
+
+    tables = {part: scores_table(result[part], part.capitalize()) for part in ("validation", "test") if result[part]}
+    if not (folded := result["cross_validation"]):
+        return [*tables.values(), result["basis"]]
+    if result["validation"]["cases"][0]["case"] in {case["case"] for case in folded["cases"]}:
+        del tables["validation"]  # nobody was held out, so those are the model's own training cases
+    interval = ", 95% interval over patients {:.3f} to {:.3f}".format(*folded["interval"]) if folded["interval"] else ""
+    return [
+        *tables.values(),
+        scores_table(folded, f"Cross-validation, {len(folded['folds'])} folds"),
+        f"Dice {folded['mean']['dice']:.3f}{interval}.",
+        f"{folded['basis']} The model below has learnt from them all.",
     ]

@@ -70,6 +70,13 @@ def scores(run_id: str) -> dict[str, Any] | None:
     return document(run_id, "result.json")
 
 
+def finished_scores(run_id: str) -> dict[str, Any]:
+    """The `scores` of a run that has finished."""
+    if not (found := scores(run_id)):
+        raise FewsegError(f"Run {run_id} has finished, but its result.json is gone. Delete it, and repeat the command.")
+    return found
+
+
 def document(run_id: str, name: str, *, fresh: bool = False) -> Any:
     """One of a run's JSON files; None if there is none. If our copy is damaged, the store's replaces it."""
     path = artifact(run_id, name, fresh=fresh)

@@ -8,6 +8,7 @@ from typing import Any
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import Dataset
+from fewseg.imaging.data.folds import advised_folds
 from fewseg.trainers import workers
 from fewseg.trainers.engine.assembly import JobData, build_step, build_validator, compiles, inspect_job
 from fewseg.trainers.engine.checkpoint import Progress, load_checkpoint
@@ -95,6 +96,7 @@ def run_job(
         "kept_step": progress.best_step if keeps_best else progress.step,
         "warmup_start": progress.warmup_start,
         "basis": dataset.basis,
+        "advised_folds": None if spec.network.start_from else advised_folds(dataset, spec.data),
         "warnings": _warnings(loop, dataset, scores["validation"]),
     }
 

@@ -56,7 +56,7 @@ def open_for_run(
             "The model in network.start_from was trained on this data set, but does not record on whom, so nobody "
             "can be held out. Name it by its run's id, or give the split in a manifest."
         )
-    elif learnt is None and trained_on and dataset.held_out:
+    elif learnt is None and trained_on and (dataset.held_out or settings.folds):
         dataset.notes.append(
             f"The model in network.start_from does not record whom it has learnt from. If {trained_on} held any "
             "patient who is held out here, the scores overstate accuracy."

@@ -66,6 +66,7 @@ def test_compare_ranks_one_split_and_explains_it(visit, stored):
     assert {line["method"]: float(line["dice"]) for line in lines} == pytest.approx(dice)
     assert {line["data"] for line in lines} == {f"'{stored.name}"}
     assert r"\$a\_b\$" in visitor.download("LaTeX").read_text()
+    assert percent(dice["pict"]) in visitor.download("Markdown").read_text()
 
     expect(traces(visitor, "learning")).to_have_count(2)
     visitor.fresh.get_by_text("Wall time", exact=True).click()

@@ -79,7 +79,7 @@ def assert_on_loopback():
 @pytest.fixture
 def without_ray(monkeypatch):
     """Stands in for the Tuner, so that a test can patch the trainings. All else of a sweep is real."""
-    from fewseg.platform.sweeps import comparison, placement, runner, trainable, tuning
+    from fewseg.platform.sweeps import grid, placement, runner, trainable, tuning
 
     def run(config, context, scheduler, stopper):
         actor, trial = object.__new__(trainable.TrialActor), SimpleNamespace(config=config)
@@ -101,7 +101,7 @@ def without_ray(monkeypatch):
     monkeypatch.setattr(runner, "_fit", fit)
     monkeypatch.setattr(trainable, "_POLL_SECONDS", 0.01)
     slots = placement.Slots(1, {}, in_actor=True)
-    for module in (comparison, tuning):
+    for module in (grid, tuning):
         monkeypatch.setattr(module, "slots_for", lambda _, trials, __: nullcontext(slots if trials else None))
 
 

@@ -9,46 +9,53 @@ from markupsafe import Markup
 from fewseg.dashboard import charts, parts, style
 from fewseg.dashboard.views import details
 from fewseg.platform.results import Record
-from fewseg.platform.tracking import leaderboard, reports
+from fewseg.platform.tracking import folds, leaderboard, reports
 from fewseg.platform.tracking.leaderboard import Row
 from fewseg.platform.ui import overview
 
 ROWS_A_PAGE = 12
+_KINDS = "train", folds.KIND
 
 
 def page() -> None:
-    every = parts.runs("train")
-    if not any(record["cohort"] for record in every):
-        parts.nothing_yet(
+    kinds = {kind: parts.runs(kind) for kind in _KINDS}
+    _draw(sorted((record for records in kinds.values() for record in records), key=lambda record: -record["started"]))
+    for kind, records in kinds.items():
+        parts.watch(kind, parts.states(records))
+
+
+def _draw(every: list[Record]) -> None:
+    wholes = [record for record in every if record["cohort"] and not folds.fold_of(record)]
+    running = [record["id"] for record in every if record["status"] == "RUNNING" and record["kind"] == "train"]
+    if not (wholes or running):
+        return parts.nothing_yet(
             "No trainings yet",
             "Run one of these, and its results will appear here as it trains.",
             "fewseg demo",
             "fewseg compare DATA --methods supervised,pict",
         )
-        return parts.watch("train", parts.states(every))
     with st.sidebar:
-        records = _pick_runs(parts.pick_data(every))
+        records = _pick_runs(parts.pick_data(wholes)) if wholes else []
         rows = _pick_rows(parts.ranking(records))
-    if running := [record["id"] for record in every if record["status"] == "RUNNING"]:
+    if running:
         _running(running)
     if rows:
-        details.show(_leaderboard(rows, records), rows, records)
-    else:
-        parts.heading("Nothing to rank yet", "No finished training is among the runs chosen.")
-        details.run_list(records)
-    return parts.watch("train", parts.states(every))
+        by_id = {record["id"]: record for record in every}
+        return details.show(_leaderboard(rows, records), rows, records, by_id)
+    parts.heading("Nothing to rank yet", "No finished training is among the runs chosen.")
+    return details.run_list(records)
 
 
 @st.cache_resource(max_entries=32, ttl=600, show_spinner=False)
-def _with_details(key: list, _rows: Sequence[Row], _records: Sequence[Record]) -> tuple[list[Row], list[str]]:
-    return overview.with_details(_rows, _records)
+def _with_details(rows: Sequence[Row], _records: Sequence[Record]) -> tuple[list[Row], list[str]]:
+    return overview.with_details(rows, _records)
 
 
 def _pick_runs(records: list[Record]) -> list[Record]:
     trained = [record for record in records if "trial" not in record["tags"]]
     if trained and len(trained) < len(records) and not st.toggle("Include the trials of searches"):
         records = trained
-    names = {record["id"]: parts.run_name(record) for record in records}
+    names = {record["id"]: parts.run_name(record) + ", folds" * (record["kind"] == folds.KIND) for record in records}
     chosen = st.multiselect(
         "Runs", names, format_func=names.__getitem__, placeholder="All", key=f"runs {records[0]['cohort']}"
     )
@@ -57,11 +64,10 @@ def _pick_runs(records: list[Record]) -> list[Record]:
 
 def _pick_rows(table: list[Row]) -> list[Row]:
     """Filtered after ranking, so that a row keeps its gain when its baseline is hidden."""
-    boards = {board[0]["split"].capitalize(): board for board in leaderboard.boards(table)}
+    boards = overview.boards(table)
     if not boards:
         return []
-    splits = sorted(boards)
-    rows = boards[st.radio("Scored on", splits, horizontal=True) if len(splits) > 1 else splits[0]]
+    rows = boards[st.radio("Scored on", boards, horizontal=True) if len(boards) > 1 else next(iter(boards))]
     methods = st.multiselect("Methods", sorted({row["method"] for row in rows}), placeholder="All", key="methods")
     counts = st.multiselect(
         "Labelled patients", sorted({row["labelled"] for row in rows}), placeholder="All", key="counts"
@@ -76,7 +82,7 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
         starts = {s: f"{s + 1} to {min(s + ROWS_A_PAGE, len(rows))}" for s in range(0, len(rows), ROWS_A_PAGE)}
         start = st.sidebar.selectbox(f"Rows, of {len(rows)}", starts, format_func=starts.__getitem__)
     wanted = rows[start : start + ROWS_A_PAGE]
-    shown, faults = _with_details([(row["runs"], row["baseline"], row["variant"]) for row in wanted], wanted, records)
+    shown, faults = _with_details(wanted, records)
 
     def whole() -> list[Row]:
         return overview.with_details(rows, records)[0]
@@ -85,6 +91,7 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
         parts.heading(reports.title(shown))
         with st.container(horizontal=True, width="content", wrap=False):
             parts.download("CSV", "leaderboard.csv", lambda: reports.csv(whole()).encode("utf-8-sig"))
+            parts.download("Markdown", "leaderboard.md", lambda: reports.markdown(whole()))
             parts.download("LaTeX", "leaderboard.tex", lambda: reports.latex(whole()))
     by_id = {record["id"]: record for record in records}
     links = [
@@ -96,10 +103,12 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
             reports.cells(shown), ["In MLflow", *(Markup("seed {}").format(one) for one in links)], strict=True
         )
     ]
-    top = {row["labelled"]: row["runs"] for row in reversed(rows)}
-    best = [number for number, row in enumerate(shown) if top[row["labelled"]] == row["runs"] and len(rows) > 1]
+    tops = leaderboard.best(rows)
+    best = [number for number, row in enumerate(wanted) if row in tops]
     parts.table("Leaderboard", lines, text=range(lines[0].index("Dice")), best=best, height=460)
     parts.note(reports.legend(shown))
+    for note in reports.notes(shown):
+        (parts.notice if reports.is_warning(note) else parts.note)(note)
     for fault in faults:
         parts.notice(fault)
     return shown

@@ -1,7 +1,6 @@
 """The tabs under the leaderboard."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 import streamlit as st
@@ -13,15 +12,19 @@ from fewseg.platform.tracking.leaderboard import Row
 from fewseg.platform.ui import overview
 
 _STATES = {"FINISHED": "finished", "RUNNING": "running", "KILLED": "stopped", "FAILED": "failed"}
+_FOLD_CURVES = (
+    "A line for each seed and fold. A fold's own patients are scored only at the end, so unless the data has "
+    "validation cases, these curves are of the training cases."
+)
 
 
-def show(shown: list[Row], rows: list[Row], records: list[Record]) -> None:
-    """`shown` is the page of `rows` that the leaderboard holds."""
-    charted, by_id = _pick_charted(shown), {record["id"]: record for record in records}
+def show(shown: list[Row], rows: list[Row], records: list[Record], by_id: Mapping[str, Record]) -> None:
+    """`shown` is the page of `rows` that the leaderboard holds. `by_id` has the runs of folds too."""
+    charted = _pick_charted(shown)
     firsts = [by_id[row["runs"][0]] for row in charted.values()]
     tabs = {
-        "Learning curves": lambda: _learning(charted, firsts),
-        "Label count": lambda: _label_count(rows),
+        "Learning curves": lambda: _learning(charted, by_id),
+        "Label count": lambda: _label_count(charted, rows),
         "Classes": lambda: _classes(shown),
         "Cases": lambda: _cases(charted),
         "Settings": lambda: _settings(list(charted), firsts),
@@ -61,7 +64,9 @@ def curves(name: str, run_ids: Sequence[str], metric: str, along: str, colour: s
     return traces
 
 
-def _learning(charted: dict[str, Row], firsts: list[Record]) -> None:
+def _learning(charted: dict[str, Row], by_id: Mapping[str, Record]) -> None:
+    trainings = {name: overview.trainings(row, by_id) for name, row in charted.items()}
+    firsts = [by_id[run_ids[0]] for run_ids in trainings.values() if run_ids]
     names = {"validation/dice": "Validation Dice (%)"}
     for value, about in next(iter(charted.values()))["classes"].items():
         names[f"validation/dice/{value}"] = f"Validation Dice, {about['name']} (%)"
@@ -72,36 +77,34 @@ def _learning(charted: dict[str, Row], firsts: list[Record]) -> None:
     metric = controls.selectbox("Curve", names, format_func=names.__getitem__)
     along = controls.radio("Against", ["Step", "Wall time"])
     traces = []
-    for (name, row), colour in zip(charted.items(), style.SERIES, strict=False):
-        traces += curves(name, row["runs"], metric, "step" if along == "Step" else "seconds", colour)
+    for (name, run_ids), colour in zip(trainings.items(), style.SERIES, strict=False):
+        traces += curves(name, run_ids, metric, "step" if along == "Step" else "seconds", colour)
     with controls:
-        parts.note("A line for each seed.")
+        folded = any(row["folds"] for row in charted.values())
+        parts.note(_FOLD_CURVES if folded else "A line for each seed.")
     with drawn:
         x = "Step" if along == "Step" else "Wall time (s)"
         charts.show("learning", traces, x, names[metric], 380, showlegend=True, legend=charts.LEGEND_ABOVE)
 
 
-def _label_count(rows: list[Row]) -> None:
-    """The best row of each method at each label count."""
-    series: dict[str, dict[int, Row]] = defaultdict(dict)
+def _label_count(charted: dict[str, Row], rows: list[Row]) -> None:
+    """A line for each recipe that is charted, through all its label counts."""
+    series: dict[str, dict[int, Row]] = {_recipe(row, rows): {} for row in charted.values()}
     for row in rows:
-        series[row["method"]].setdefault(row["labelled"], row)
+        series.get(_recipe(row, rows), {}).setdefault(row["labelled"], row)
     traces = []
-    for number, (method, points) in enumerate(series.items()):
-        rounds, place = divmod(number, len(style.SERIES))
+    for (name, points), colour in zip(series.items(), style.SERIES, strict=False):
         spread = {"array": [100 * (row["dice_spread"] or 0) for row in points.values()], "thickness": 1, "width": 3}
-        look = {"error_y": spread, "marker.size": 9, "line.dash": "dot" if rounds else "solid"}
         dice = [100 * row["dice"] for row in points.values()]
-        variants = [charts.text(_recipe(row, rows)) for row in points.values()]
-        traces.append(charts.line(method, list(points), dice, style.SERIES[place], hovertext=variants, **look))
+        traces.append(charts.line(name, list(points), dice, colour, error_y=spread, **{"marker.size": 9}))
     counts = sorted({row["labelled"] for row in rows})
     axis = {"type": "log", "tickvals": counts}
-    title = f"{rows[0]['split'].capitalize()} Dice (%)"
+    title = f"{rows[0]['split'].capitalize().replace('_', '-')} Dice (%)"
     charts.show(
         "label count", traces, "Labelled patients", title, 380, xaxis=axis, showlegend=True, legend=charts.LEGEND_ABOVE
     )
     more = " Train with other values of --labelled to draw a curve." if len(counts) == 1 else ""
-    parts.note(f"Each method's best row at each count; bars are the standard deviation over seeds.{more}")
+    parts.note(f"Bars are the standard deviation over seeds.{more}")
 
 
 def _classes(shown: list[Row]) -> None:

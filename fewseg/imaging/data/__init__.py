@@ -10,6 +10,7 @@ label_checks   the classes of the label maps, and their faults
 patients       which cases are one patient's
 stacks         which pictures are slices of one scan
 splits         training, validation and test
+folds          whom each fold of a cross-validation scores
 roles          keeping each patient's role as labels are added
 learnt         whom a model has learnt from; pseudonyms
 own_output     knowing fewseg's unedited label maps

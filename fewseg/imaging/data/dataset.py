@@ -10,6 +10,7 @@ import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.data.folds import with_fold
 from fewseg.imaging.data.inspection import Facts, Inspector, digest_of, label_digest, voxel_digest
 from fewseg.imaging.data.label_checks import check_labels
 from fewseg.imaging.data.layouts import list_cases
@@ -73,7 +74,7 @@ class Dataset:
     model_labelled: tuple[str, ...] = ()
     """The cases whose label is fewseg's unedited output, and does not count."""
     draws_hold_out: bool = False
-    """Whether fewseg chose any of the held-out patients."""
+    """Whether fewseg chose any of the held-out patients, as it does for folds."""
 
     def parts(self) -> dict[str, tuple[Case, ...]]:
         return {part: getattr(self, part) for part in PARTS}
@@ -300,6 +301,7 @@ def open_dataset(
         roles = assign_roles(rows, listing, settings, book.earlier(), learnt)
         parts = _parts_by_role(rows, roles.parts, listing)
         parts = parts if settings.keep_odd else _without_odd_ones(parts, listing)
+        parts = with_fold(parts, settings, listing.problems)
     else:
         parts = _parts_as_saved(rows, split, listing)
     parts, labels = _read_labels(parts, listing, inspector)

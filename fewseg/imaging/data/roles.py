@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fewseg.files import home
 from fewseg.imaging.cache import read_cached, write_cached
+from fewseg.imaging.data.folds import released
 from fewseg.imaging.data.inspection import Facts, digest_of
 from fewseg.imaging.data.layouts.listing import Entry, Listing
 from fewseg.imaging.data.settings import DataSettings
@@ -99,6 +100,13 @@ def assign_roles(
         )
     parts = {patient: part for patient, part in given.items() if part != "train"}
     parts |= {patient: part for part in ("labelled", *HELD_OUT) for patient in getattr(split, part)}
+    parts |= dict.fromkeys(released(split.drawn, settings), "labelled")
+    if settings.folds and (known := [e.name for e, _, one in rows if one in seen and parts.get(one) == "labelled"]):
+        listing.problems.append(
+            f"The model in network.start_from has learnt from the patients of {some(known)}, so no fold can score "
+            "them. Start from nothing or from a model of other scans, or drop --folds."
+        )
     # That one run had to train on a held-out patient does not take them from the runs that start from nothing.
     lasting = split.drawn | {patient: earlier[patient] for patient in moved if patient in earlier}
-    return Roles(parts, lasting, any(patient in split.drawn for patient in (*split.validation, *split.test)))
+    draws = bool(settings.folds) or any(patient in split.drawn for patient in (*split.validation, *split.test))
+    return Roles(parts, lasting, draws)

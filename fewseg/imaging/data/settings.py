@@ -1,8 +1,9 @@
 """The `data.*` settings."""
 
 import re
+from typing import Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fewseg.imaging.classes import Choice
 from fewseg.settings import Settings
@@ -15,8 +16,12 @@ class DataSettings(Settings):
     """Patients held out for validation, unless the data set lists them: a count, or a share below 1."""
     test: float | None = Field(None, ge=0)
     """Patients held out for testing, unless the data set lists them: a count, or a share below 1."""
+    folds: int | None = Field(None, ge=2)
+    """Cross-validate with this many folds, as `--folds` does. Nobody is then held out by default."""
+    fold: int | None = Field(None, ge=1)
+    """Train only this fold, counted from 1, with its patients as the test cases."""
     split_seed: int = 0
-    """Decides who is held out and who is labelled first; the training seed does not."""
+    """Decides who is held out, who is labelled first and who shares a fold; the training seed does not."""
     patient_pattern: str | None = None
     """A regular expression that finds the patient in a case's name, such as `^(\\d+)_`."""
     classes: Choice | None = None
@@ -40,3 +45,9 @@ class DataSettings(Settings):
         except re.error as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold and self.fold > (self.folds or 0):
+            raise ValueError(f"data.fold={self.fold} needs data.folds of {max(2, self.fold)} or more.")
+        return self

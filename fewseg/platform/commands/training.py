@@ -14,7 +14,10 @@ from fewseg.platform.faults import is_passing
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.registry import models
 from fewseg.platform.signals import Interrupted, stop_requests
+from fewseg.platform.sweeps.sweep import check_counts, with_folds
 from fewseg.platform.tracking import provenance, tracker
+from fewseg.platform.tracking.folds import KIND as FOLDS
+from fewseg.platform.tracking.folds import CrossValidation
 from fewseg.platform.tracking.recording import CHECKPOINT, Recorder, final_metrics
 from fewseg.settings import validated
 from fewseg.trainers.engine.reporting import Facts, Reporter, Stopped
@@ -45,6 +48,8 @@ class Training(TypedDict):
     validation: Scores
     test: Scores | None
     """None without test cases, or with `scoring.test=false`."""
+    cross_validation: CrossValidation | None
+    """With `folds`. Unless others were held out too, `validation` is then of the model's own training cases."""
     plain: PlainScores
     kept_step: int
     """The step whose weights the model has."""
@@ -52,6 +57,8 @@ class Training(TypedDict):
     """The step at which the unlabelled terms began, if they did."""
     basis: str
     """Which cases the validation scores rest on, in a sentence."""
+    advised_folds: int | None
+    """With few held-out patients, the `folds` that would score more."""
     warnings: list[str]
     job_id: NotRequired[str]
     """If it ran as a job on a cluster."""
@@ -65,12 +72,14 @@ def train(
     network: str | None = None,
     preset: str | None = None,
     labelled: int | None = None,
+    folds: int | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
     address: str | None = None,
     detach: Literal[False] = False,
 ) -> Training: ...
@@ -82,12 +91,14 @@ def train(
     network: str | None = None,
     preset: str | None = None,
     labelled: int | None = None,
+    folds: int | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
     address: str | None = None,
     detach: bool,
 ) -> Training | jobs.DetachedRun: ...
@@ -98,12 +109,14 @@ def train(
     network: str | None = None,
     preset: str | None = None,
     labelled: int | None = None,
+    folds: int | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
     address: str | None = None,
     detach: bool = False,
 ) -> Training | jobs.DetachedRun:
@@ -115,12 +128,15 @@ def train(
         network: The architecture, such as "unet".
         preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
         labelled: Use the labels of this many patients, and hide the rest.
+        folds: Score every labelled patient once, by cross-validation, and give the model all their labels. The same
+            call again goes on with the trainings that have not finished.
         steps: Optimiser steps. By default the preset's.
-        minutes: Instead of `steps`: as many as let the run take about this long.
+        minutes: Instead of `steps`: as many as let the run, with all its folds, take about this long.
         seed: Decides the initial weights, the patches and their augmentation, but not the split.
         workers: Processes that train together through Ray Train, one a GPU.
         config: A YAML or JSON file of settings.
         settings: Single settings, such as `{"network.width": 8}`. They win over the file and the other arguments.
+        parallel: With `folds`, trainings at a time. By default, what fits.
         address: A Ray cluster to run on, as http://HOST:8265. By default `RAY_ADDRESS`.
         detach: With a cluster, return as soon as it has accepted the job.
 
@@ -133,18 +149,27 @@ def train(
         (4, True)
         >>> model = fewseg.load_model(run["model"])
     """
+    settings = with_folds(folds, settings)
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers, "settings": settings}
     s3.check_form(data)
     sizing.check_minutes(minutes, steps)
     trust_typed(options, settings)
     spec = resolve_spec(data, config=config, find_model=models.model_folder, **options)
+    folded = spec.data.folds and not spec.data.fold
+    check_counts(parallel=parallel)
+    if parallel and not folded:
+        raise FewsegError("--parallel runs the folds side by side. Add --folds; for one training, --workers does that.")
     if address := jobs.destination(address, detach):
         options["settings"] = {**(settings or {}), "network.start_from": spec.network.start_from}
-        arguments = {"data": spec.source, "minutes": minutes, **options}
+        arguments = {"data": spec.source, "minutes": minutes, "parallel": parallel, **options}
         return _at_home(jobs.submit("train", arguments, address=address, detach=detach, files={"config": config}))
     given = stated(config, **options)
     spec = resolve_spec(data, settings=given | sizing.for_the_cluster(given), find_model=models.model_folder)
+    if folded:
+        from fewseg.platform.sweeps.cross_validation import cross_validate, fitted
+
+        return _stored(cross_validate(fitted(spec, minutes) if minutes else spec, parallel))
     return run_training(spec.model_copy(update={"steps": sizing.fitted_steps(spec, minutes)}) if minutes else spec)
 
 
@@ -197,7 +222,7 @@ def resume(
 def resume(
     run: str, *, workers: int | None = None, address: str | None = None, detach: bool = False
 ) -> Training | jobs.DetachedRun:
-    """Go on with a stopped or failed training from its last checkpoint, in the same MLflow run.
+    """Go on with a stopped or failed training, or cross-validation, from its last checkpoints, in the same MLflow run.
 
     Of a run that has finished, it returns the result.
 
@@ -231,6 +256,10 @@ def continue_training(
 ) -> Training:
     """As `run_training`, for a run that has begun. Of a finished one, it returns the result."""
     record = results.get_run(run_id)
+    if record["kind"] == FOLDS:
+        from fewseg.platform.sweeps.cross_validation import go_on
+
+        return _stored(go_on(record, workers))
     if record["kind"] != "train":
         raise FewsegError(f"Run {run_id} is not a training. To go on with a search or comparison, repeat its command.")
     if outcome := results.scores(run_id):
@@ -263,7 +292,16 @@ def continue_training(
 
 
 def _finished(run_id: str, outcome: Mapping[str, Any]) -> Training:
-    return cast(Training, {"run_id": run_id, "model": str(results.model_folder(run_id)), **outcome})
+    return _result(run_id, str(results.model_folder(run_id)), outcome)
+
+
+def _stored(run_id: str) -> Training:
+    return _finished(run_id, results.finished_scores(run_id))
+
+
+def _result(run_id: str, model: str, outcome: Mapping[str, Any]) -> Training:
+    unless_given = dict.fromkeys(("cross_validation", "advised_folds"))
+    return cast(Training, {"run_id": run_id, "model": model, **unless_given, **outcome})
 
 
 def _unless_stopped(result: Training, stop: bool) -> Training:
@@ -328,7 +366,7 @@ def _execute(
         if is_passing(error) and recorder.has_started:
             error.add_note(f"Then go on with: {go_on}")
         raise
-    return cast(Training, {"run_id": run.id, "model": model, **outcome})
+    return _result(run.id, model, outcome)
 
 
 def _publish(run: tracker.Run, outcome: Mapping[str, Any]) -> None:

@@ -1,30 +1,23 @@
 """`compare`: train several methods on the same labels, and say what each gains over the supervised baseline."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, Literal, NotRequired, TypedDict, cast, overload
 
-from fewseg.console import say, warn
 from fewseg.errors import FewsegError
 from fewseg.platform import results, sizing
 from fewseg.platform.on_ray import jobs
-from fewseg.platform.sweeps.placement import slots_for
-from fewseg.platform.sweeps.runner import run_sweep
-from fewseg.platform.sweeps.sweep import Sweep, Trial, can_go_on, check_counts, checked_data, destination, stoppable
+from fewseg.platform.sweeps.cross_validation import Folds
+from fewseg.platform.sweeps.grid import FailedTraining, Grid, finished_record
+from fewseg.platform.sweeps.sweep import check_counts, destination, stoppable, with_folds
 from fewseg.platform.sweeps.variants import Listed, expand, listed
-from fewseg.platform.tracking import leaderboard, provenance, reports, store, tracker
+from fewseg.platform.tracking import leaderboard, reports, store, tracker
 from fewseg.settings import flattened
 from fewseg.trainers.presets import stated
 from fewseg.trainers.spec import JobSpec
 from fewseg.trust import trust_typed
 
 STEM = "comparison"
-
-
-class FailedTraining(TypedDict):
-    name: str
-    error: str
 
 
 class Comparison(TypedDict):
@@ -50,6 +43,7 @@ def compare(
     networks: Listed = None,
     labelled: Listed = None,
     seeds: int = 3,
+    folds: int | None = None,
     preset: str | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -70,6 +64,7 @@ def compare(
     networks: Listed = None,
     labelled: Listed = None,
     seeds: int = 3,
+    folds: int | None = None,
     preset: str | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -89,6 +84,7 @@ def compare(
     networks: Listed = None,
     labelled: Listed = None,
     seeds: int = 3,
+    folds: int | None = None,
     preset: str | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -111,6 +107,7 @@ def compare(
         networks: Architectures, each with its own baseline.
         labelled: Numbers of labelled patients, or "all".
         seeds: Runs of each recipe.
+        folds: Score every labelled patient once, by cross-validation with this many trainings for each run.
         preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
         steps: Optimiser steps. By default the preset's.
         minutes: Instead of `steps`: as many as let one training, alone on its device, take about this long.
@@ -134,7 +131,9 @@ def compare(
     check_counts(seeds=seeds, parallel=parallel)
     sizing.check_minutes(minutes, steps)
     address = destination(data, address, detach, out)
-    shared = flattened(stated(config, settings, preset=preset, steps=steps, seed=seed, workers=workers))
+    shared = flattened(
+        stated(config, with_folds(folds, settings), preset=preset, steps=steps, seed=seed, workers=workers)
+    )
     grid = {"methods": listed(methods), "networks": listed(networks), "labelled": listed(labelled)}
     trust_typed(grid, settings)
     wanted = expand(data, shared, **grid, seeds=seeds)
@@ -162,24 +161,22 @@ def _compare(
     wanted: Sequence[tuple[str, JobSpec]], parallel: int | None, asked: Mapping[str, Any], out: str | Path | None
 ) -> Comparison:
     with stoppable() as stop:
-        grid = _Grid(wanted)
-        reused, first = len(grid.labels), wanted[0][1]
+        grid, first = Grid(), wanted[0][1]
+        variants = _added(grid, wanted)
         data = PurePath(first.source).name
         with (
-            slots_for(grid.trials[0].spec if grid.trials else first, len(grid.trials), parallel) as slots,
+            grid.slots(first, parallel) as slots,
             tracker.start("compare", f"{data} comparison", params=asked, tags={"data": data}) as run,
         ):
             jobs.accept(run_id=run.id)
-            say(f"Comparison {run.id}: {len(grid.trials)} to train, {reused} finished already.")
-            if slots:
-                run_sweep(grid, grid.trials, run.id, slots, stop)
-            if not grid.labels:
-                raise FewsegError(f"Every training failed. The first: {grid.failures[0]['error']}")
-            records = [results.get_run(run_id) for run_id in grid.labels]
-            if any(record["status"] != "FINISHED" for record in records):  # the table would silently lack them
-                raise FewsegError("The tracking store lacks the end of some runs. Once it works, repeat the command.")
-            rows = leaderboard.rows(records, results.scores, grid.labels)
-            result = {"rows": rows, "trained": len(grid.labels) - reused, "reused": reused, "failed": grid.failures}
+            grid.train("Comparison", run.id, slots, stop)
+            finished = [(label, record) for label, part in variants if (record := _record(grid, part, run.id))]
+            if not finished:
+                raise FewsegError(f"No row is left, as trainings failed. The first: {grid.failures[0]['error']}")
+            labels = {record["id"]: label for label, record in finished}
+            rows = leaderboard.rows([record for _, record in finished], results.scores, labels)
+            trained = len(grid.runs) - grid.reused
+            result = {"rows": rows, "trained": trained, "reused": grid.reused, "failed": grid.failures}
             run.log_json(f"{STEM}.json", result)
             documents = reports.documents(rows)
             for suffix, content in documents.items():
@@ -187,46 +184,24 @@ def _compare(
     return _with_files({"run_id": run.id, **result}, documents, out)
 
 
-class _Grid(Sweep):
-    def __init__(self, wanted: Sequence[tuple[str, JobSpec]]) -> None:
-        self.labels: dict[str, str] = {}
-        """The variant of each finished run."""
-        self.failures: list[FailedTraining] = []
-        self.trials: list[Trial] = []
-        """What is still to train."""
-        specs = {spec.data.model_dump_json(): spec for _, spec in wanted}
-        datasets = {settings: checked_data(spec) for settings, spec in specs.items()}
-        known = defaultdict(list)
-        for fingerprint in {dataset.fingerprint for dataset in datasets.values()}:
-            for record in results.list_runs(kind="train", fingerprint=fingerprint):
-                known[record["key"]].append(record)
-        networks = len({spec.network.name for _, spec in wanted}) > 1
-        seen = set()
-        for label, spec in wanted:
-            dataset = datasets[spec.data.model_dump_json()]
-            key = provenance.run_key(spec.model_dump(mode="json"), dataset.fingerprint, provenance.training_code(spec))
-            if key in seen:
-                continue
-            seen.add(key)
-            # A name in the registry, or a folder, may stand for other weights by now.
-            fixed = not spec.network.start_from or spec.network.start_from.startswith("runs:/")
-            earlier = known[key] if fixed else []
-            if finished := [record["id"] for record in earlier if record["status"] == "FINISHED"]:
-                self.labels[finished[0]] = label
-                continue
-            stopped = next((record["id"] for record in earlier if can_go_on(record, spec)), None)
-            name = (
-                f"{label}{f' {spec.network.name}' * networks}, {dataset.labelled_patients} labelled, seed {spec.seed}"
-            )
-            self.trials.append(Trial.of(spec, len(self.trials) + 1, name, {"variant": label}, stopped))
+def _added(grid: Grid, wanted: Sequence[tuple[str, JobSpec]]) -> list[tuple[str, str | Folds]]:
+    """Each distinct run's variant, with the key of its training or with its folds."""
+    networks = len({spec.network.name for _, spec in wanted}) > 1
+    found: dict[str, tuple[str, str | Folds]] = {}
+    for label, spec in wanted:
+        if (key := grid.key(spec)) not in found:
+            patients, tags = grid.dataset(spec).labelled_patients, {"variant": label}
+            name = f"{label}{f' {spec.network.name}' * networks}, {patients} labelled, seed {spec.seed}"
+            found[key] = label, Folds(grid, spec, name, tags) if spec.data.folds else grid.add(spec, name, tags)
+    return list(found.values())
 
-    def started(self, trial: Trial, run_id: str) -> None:
-        say(f"Training {trial.number} of {len(self.trials)}: {trial.name}.")
 
-    def finished(self, trial: Trial, run_id: str, dice: float) -> None:
-        self.labels[run_id] = trial.tags["variant"]
-        say(f"Finished {trial.name}: validation Dice {dice:.3f}.")
-
-    def failed(self, trial: Trial, message: str) -> None:
-        self.failures.append({"name": trial.name, "error": message})
-        warn(f"{trial.name} failed. {message}")
+def _record(grid: Grid, part: str | Folds, parent: str) -> results.Record | None:
+    """The finished run behind one seed of a row; None if a training of it failed."""
+    if isinstance(part, str):
+        return grid.record(part) if part in grid.runs else None
+    if not part.runs:
+        return None
+    with part.opened(parent) as run:
+        part.pool(run)
+    return finished_record(run.id)

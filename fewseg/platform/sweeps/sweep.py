@@ -1,4 +1,4 @@
-"""What `compare` and `tune` have in common: many trainings under one MLflow run."""
+"""What `compare`, `tune` and `train --folds` have in common: many trainings under one MLflow run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -36,10 +36,21 @@ class Trial:
     tags: dict[str, Any]
     earlier: str | None
     """An interrupted run of this trial, to go on with."""
+    scored_on: str
+    """What its curve is taken on: "validation" cases or, where there are none, "training" cases."""
 
     @classmethod
-    def of(cls, spec: JobSpec, number: int, name: str, tags: dict[str, Any], earlier: str | None = None) -> Self:
-        return cls(spec, method_class(spec.method.name), training_code(spec), number, name, tags, earlier)
+    def of(
+        cls,
+        spec: JobSpec,
+        number: int,
+        name: str,
+        tags: dict[str, Any],
+        earlier: str | None = None,
+        held_out: bool = True,
+    ) -> Self:
+        scored_on = "validation" if held_out else "training"
+        return cls(spec, method_class(spec.method.name), training_code(spec), number, name, tags, earlier, scored_on)
 
 
 class Sweep(ABC):
@@ -67,6 +78,13 @@ class Sweep(ABC):
 def dotted(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     """Settings with one full key each."""
     return flattened(stated(settings=settings))
+
+
+def with_folds(folds: int | None, settings: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """`--folds` is short for the setting `data.folds`."""
+    if folds is not None and folds < 2:
+        raise FewsegError(f"--folds {folds}: give 2 or more.")
+    return settings if folds is None else {"data.folds": folds, **(settings or {})}
 
 
 def check_counts(**counts: int | None) -> None:

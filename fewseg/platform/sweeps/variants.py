@@ -9,7 +9,7 @@ from typing import Any
 from fewseg.errors import FewsegError
 from fewseg.platform.registry.models import model_folder
 from fewseg.platform.sweeps.sweep import dotted
-from fewseg.platform.tracking.leaderboard import BASELINE
+from fewseg.platform.tracking.recipes import BASELINE, within_method
 from fewseg.settings import merged, parse_assignments
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.presets import method_of
@@ -45,26 +45,36 @@ def expand(
     for key in shared:
         if _is_option(key) and not any(_takes(name, key) for name, _ in variants):
             raise FewsegError(f"{key} is a setting of none of these methods: {', '.join(n for n, _ in variants)}.")
-    # What is changed for a method, beyond how it uses the unlabelled scans, is changed for its baseline too.
-    baselines = [
-        (BASELINE, {key: value for key, value in own.items() if not key.startswith(("method.", "warmup."))})
-        for _, own in variants
-    ]
+    if shared.get("data.fold") is not None:
+        raise FewsegError("data.fold picks one training of a cross-validation, and `compare` ranks it whole. Drop it.")
+    baselines = [(BASELINE, _for_baseline(name, own, shared)) for name, own in variants]
     named = {_label(name, own): (name, own) for name, own in baselines + variants}
     counts = [{"data.labelled": _count(text)} for text in listed(labelled)] or [{}]
     nets = [{"network.name": name} for name in listed(networks)] or [{}]
-    if (total := len(named) * len(counts) * len(nets) * seeds) > MOST_RUNS:
-        raise FewsegError(f"That is {total} trainings, and a comparison may have {MOST_RUNS}. Lower --seeds.")
+    _check_size(len(named) * len(counts) * len(nets) * seeds)
     specs = []
     for count, network, (label, (name, own)) in product(counts, nets, named.items()):
         usable = {key: value for key, value in shared.items() if not _is_option(key) or _takes(name, key)}
         settings = usable | count | network | own | {"method.name": name}
         specs.append((label, resolve_spec(data, settings=settings, find_model=model_folder)))
+    _check_size(seeds * sum(spec.data.folds or 1 for _, spec in specs))
     return [
         (label, spec.model_copy(update={"seed": (spec.seed + n) % 2**32}))
         for n in range(seeds)
         for label, spec in specs
     ]
+
+
+def _check_size(trainings: int) -> None:
+    if trainings > MOST_RUNS:
+        raise FewsegError(f"That is {trainings} trainings, and a comparison may have {MOST_RUNS}. Lower --seeds.")
+
+
+def _for_baseline(name: str, own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
+    """What a variant, or its method's own recipe, changes beyond how it uses the unlabelled scans."""
+    recipe = dotted(method_class(name).recipe(str({**shared, **own}.get("preset", "default"))))
+    changes = {key: value for key, value in recipe.items() if key not in shared} | dict(own)
+    return {key: value for key, value in changes.items() if not within_method(key)}
 
 
 def _parsed(text: str) -> tuple[str, dict[str, Any]]:
@@ -73,7 +83,7 @@ def _parsed(text: str) -> tuple[str, dict[str, Any]]:
     if not found or not all("=" in pair for pair in listed(found[2])):
         raise FewsegError(f"--methods {text}: write a name, or a name with settings, as 'pict[method.alpha=1]'.")
     own = dotted(parse_assignments(listed(found[2])))
-    for key in own.keys() & {"seed", "workers", "device", "method.name"}:
+    for key in own.keys() & {"seed", "workers", "device", "method.name", "data.fold"}:
         raise FewsegError(f"--methods {text}: {key} cannot be set for one variant. Set it for the whole comparison.")
     return found[1], own
 

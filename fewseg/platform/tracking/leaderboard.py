@@ -1,26 +1,24 @@
 """From run records to a table: one row for each recipe, over its seeds, beside its supervised baseline."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean, stdev
 from typing import Any, Literal, TypedDict
 
-import numpy as np
-
-from fewseg.imaging.metrics import intervals
-
-BASELINE = "supervised"
+from fewseg.imaging.naming import some
+from fewseg.platform.tracking import folds
+from fewseg.platform.tracking.intervals import Report, dice_interval, gain_interval
+from fewseg.platform.tracking.recipes import BASELINE, Recipe, names, varying
 
 Record = Mapping[str, Any]
 Row = dict[str, Any]
-Report = Mapping[str, Any]
+Seeds = dict[int, Record]
+"""The runs of one recipe."""
 
-# These leave the recipe as it is. The data settings count through the fingerprint.
-_INCIDENTAL = ("seed", "source", "checkpoint_minutes", "data")
-# A gain over a baseline that differs in one of these would say nothing about the unlabelled scans.
-_LIKE_FOR_LIKE = ("network.name", "preset", "steps", "scoring.enhanced")
+CROSS_VALIDATION = "cross_validation"
+# In the warning of a run whose unlabelled terms never started, which is all that every release has kept of that.
+_LABELLED_ONLY = "trained on the labelled cases alone"
 
 
 class ClassMeans(TypedDict):
@@ -36,7 +34,7 @@ class ComparisonRow(TypedDict):
 
     method: str
     variant: str
-    """The method, with the settings that tell it from the other rows."""
+    """The method, with whatever tells it from the other rows."""
     network: str
     preset: str
     steps: int
@@ -45,14 +43,18 @@ class ComparisonRow(TypedDict):
     data: str
     cohort: str
     """Equal for rows that were scored on the same cases."""
-    split: Literal["test", "validation"]
+    split: Literal["test", "validation", "cross_validation"]
     """The cases that were scored."""
+    folds: int | None
     seeds: list[int]
     runs: list[str]
+    """One for each seed. With folds, it pools them."""
     dice_by_seed: list[float]
     dice: float
     dice_spread: float | None
     """The standard deviation over seeds."""
+    dice_interval: list[float] | None
+    """With folds: 95%, over patients."""
     hd95: float | None
     hd95_spread: float | None
     unit: str | None
@@ -63,38 +65,68 @@ class ComparisonRow(TypedDict):
     patients: int | None
     """How many were scored."""
     basis: str | None
-    """Which cases validation scores rest on, in a sentence."""
+    """What the scores rest on, in a sentence, unless it is test cases."""
     seconds: float
     gain: float | None
-    """Dice minus that of the baseline."""
+    """Dice minus that of the baseline, over the seeds that both have."""
     gain_interval: list[float] | None
     """95%, resampling patients."""
     baseline: list[str] | None
     """The supervised runs that the gain is over."""
+    gain_note: str | None
+    """Why a method has no gain, or one over fewer seeds than its own."""
+    labelled_only: bool
+    """Whether any of its runs never started the method's unlabelled terms."""
+    warnings: list[str]
 
 
 def rows(
     records: Iterable[Record], scores: Callable[[str], Report | None], labels: Mapping[str, str] | None = None
 ) -> list[Row]:
-    """A `ComparisonRow` for each recipe among the finished trainings in `records`, in the order of `boards`.
+    """A `ComparisonRow` for each recipe among the finished runs in `records`, in the order of `boards`.
 
     `scores` gives a run's full scores, as `results.scores` does; `labels` may name the variant of a run id.
     """
-    scores, groups = cache(scores), _groups(records)
-    kin = defaultdict(list)
-    for runs in groups:
-        kin[runs[0]["cohort"], _split(runs[0]), runs[0]["labelled"]].append(runs)
+    by_id, scores = {record["id"]: record for record in records}, cache(scores)
+    return [detailed(row, by_id, scores) for row in ranked(by_id.values(), labels)]
+
+
+def ranked(records: Iterable[Record], labels: Mapping[str, str] | None = None) -> list[Row]:
+    """`rows` without what needs the runs' files (classes and intervals), and so quick for any number."""
     table = []
-    for family in kin.values():
-        firsts = [runs[0] for runs in family]
-        variants, varying = _variants(firsts), _varying(firsts)
-        supervised = [runs for runs in family if runs[0]["method"] == BASELINE]
-        for runs in family:
-            first, baseline = runs[0], _baseline(runs[0], supervised, varying)
-            variant = (labels or {}).get(first["id"]) or variants[first["id"]]
-            gain = _gain(runs, baseline, scores) if baseline else dict.fromkeys(("gain", "gain_interval", "baseline"))
-            table.append({"method": first["method"], "variant": variant, **_summary(runs, scores), **gain})
+    for board in _recipes(records):
+        variants, keys = names(list(board)), varying(list(board))
+        supervised = {recipe: seeds for recipe, seeds in board.items() if recipe.method == BASELINE}
+        for recipe, seeds in reversed(board.items()):
+            row = _summary([seeds[seed] for seed in sorted(seeds)])
+            variant = (labels or {}).get(row["runs"][0]) or variants[recipe]
+            gain = dict.fromkeys(("gain", "gain_interval", "baseline", "gain_note"))
+            gain |= {} if recipe in supervised else _gain(recipe, seeds, supervised, keys)
+            table.append({"method": recipe.method, "variant": variant, **row, **gain})
     return [row for board in boards(table) for row in board]
+
+
+def detailed(row: Row, records: Mapping[str, Record], scores: Callable[[str], Report | None]) -> Row:
+    """A row of `ranked` with its classes and intervals, as far as its runs' files give them."""
+
+    def reports(run_ids: Iterable[str]) -> list[Report]:
+        return [(scores(run_id) or {}).get(row["split"]) or {} for run_id in run_ids]
+
+    runs, ours = [records[run_id] for run_id in row["runs"]], reports(row["runs"])
+    details = {
+        "unit": ours[0].get("unit"),
+        "classes": {
+            value: {"name": about["name"], **{key: _mean(_final(runs, f"{key}/{value}")) for key in ("dice", "hd95")}}
+            for value, about in ours[0].get("classes", {}).items()
+        },
+        "patients": len({case["patient"] for case in ours[0]["cases"]}) if ours[0] else None,
+        "dice_interval": dice_interval(ours) if row["folds"] and all(ours) else None,
+    }
+    if row["baseline"]:
+        by_seed, theirs = dict(zip(row["seeds"], ours, strict=True)), reports(row["baseline"])
+        paired = [by_seed[records[run_id]["seed"]] for run_id in row["baseline"]]
+        details["gain_interval"] = gain_interval(paired, theirs) if all(paired + theirs) else None
+    return row | details
 
 
 def boards(table: Iterable[Row]) -> list[list[Row]]:
@@ -102,84 +134,46 @@ def boards(table: Iterable[Row]) -> list[list[Row]]:
     found = defaultdict(list)
     for row in table:
         found[row["cohort"], row["split"]].append(row)
-    return [sorted(board, key=lambda row: (row["labelled"], -row["dice"])) for board in found.values()]
+    return [
+        sorted(board, key=lambda row: (row["labelled"], -row["dice"], row["labelled_only"])) for board in found.values()
+    ]
 
 
-def gain_interval(ours: Sequence[Report], theirs: Sequence[Report]) -> list[float] | None:
-    """The 95% interval of the difference in mean Dice between two sets of seeds, resampling whole patients."""
-    cohorts = [{case["patient"] for case in report["cases"]} for report in (*ours, *theirs)]
-    if any(cohort != cohorts[0] for cohort in cohorts):
-        return None
-    draws = intervals.draws(len(cohorts[0]))
-    first, second = (np.mean([_resampled(one, draws) for one in side], axis=0) for side in (ours, theirs))
-    return intervals.interval(first - second, len(cohorts[0]))
-
-
-def _resampled(report: Report, draws: np.ndarray) -> np.ndarray:
-    """Mean Dice as `summarise` takes it, for each row of `draws`, which says how often each patient counts."""
-    cases = report["cases"]
-    dice = np.array([[case["classes"][value]["dice"] for value in report["classes"]] for case in cases], float)
-    return intervals.mean_of_classes(intervals.class_means(dice, [case["patient"] for case in cases], draws))
+def best(board: Sequence[Row]) -> list[Row]:
+    """The top row of each label count that has several. A method cannot win with runs that never used it."""
+    counts = defaultdict(list)
+    for row in board:
+        counts[row["labelled"]].append(row)
+    tops = (next((row for row in rivals if not row["labelled_only"]), None) for rivals in counts.values() if rivals[1:])
+    return [row for row in tops if row]
 
 
 def _split(record: Record) -> str:
+    if record["kind"] == folds.KIND:
+        return CROSS_VALIDATION
     return "test" if "final/test/dice" in record["metrics"] else "validation"
 
 
-def _recipe(record: Record) -> dict[str, Any]:
-    return {key: value for key, value in record["settings"].items() if key.partition(".")[0] not in _INCIDENTAL}
+def _cohort(record: Record) -> str:
+    return record["tags"].get("scored", record["cohort"])
 
 
-def _code(record: Record) -> str:
-    """Its `training_code`. A run from before that was kept has only the hash of the whole package."""
-    return record["tags"].get("training_code") or record["tags"].get("code", "")
+def _is_ranked(record: Record) -> bool:
+    """A cross-validation stands for its folds, and for its final model unless that has test cases."""
+    split = _split(record)
+    if folds.fold_of(record) or (record["settings"].get("data.folds") and split == "validation"):
+        return False
+    return record["status"] == "FINISHED" and f"final/{split}/dice" in record["metrics"]
 
 
-def _groups(records: Iterable[Record]) -> list[list[Record]]:
-    """The runs of each recipe and code on each data set, by seed. Of a seed that was run twice, the newer."""
-    found: dict[tuple, dict[int, Record]] = defaultdict(dict)
-    for record in sorted(records, key=lambda record: record["started"]):
-        if record["status"] == "FINISHED" and f"final/{_split(record)}/dice" in record["metrics"]:
-            recipe = json.dumps(_recipe(record), sort_keys=True)
-            found[record["fingerprint"], record["tags"].get("version"), _code(record), recipe][record["seed"]] = record
-    return [[runs[seed] for seed in sorted(runs)] for runs in reversed(found.values())]
-
-
-def _varying(records: Sequence[Record]) -> set[str]:
-    """The settings on which the recipes do not all agree."""
-    recipes = [_recipe(record) for record in records]
-    return {key for key in set().union(*recipes) if any(one.get(key) != recipes[0].get(key) for one in recipes)}
-
-
-def _variants(family: Sequence[Record]) -> dict[str, str]:
-    """Each run's method, with the settings or code that tell it from the others which the table would show alike."""
-    alike = defaultdict(list)
-    for run in family:
-        alike[run["method"], run["network"], run["preset"]].append(run)
-    preset = ["preset"] if len({run["preset"] for run in family}) > 1 else []
-    names = {}
-    for runs in alike.values():
-        keys = preset + sorted(_varying(runs))
-        codes = len({_code(run) for run in runs}) > 1
-        for run in runs:
-            values = {key: run["settings"][key] for key in keys if key in run["settings"]}
-            shown = [f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items()]
-            shown += [f"code={_code(run)[-6:]}"] * codes
-            names[run["id"]] = f"{run['method']}[{','.join(shown)}]" if shown else run["method"]
-    return names
-
-
-def _baseline(run: Record, supervised: Sequence[list[Record]], varying: set[str]) -> list[Record] | None:
-    """The supervised recipe on the same labels that is nearest to this one, in fewseg's code and then in settings."""
-    if run["method"] == BASELINE:
-        return None
-    candidates = []
-    for runs in supervised:
-        differences = {key for key in varying if run["settings"].get(key) != runs[0]["settings"].get(key)}
-        if runs[0]["fingerprint"] == run["fingerprint"] and differences.isdisjoint(_LIKE_FOR_LIKE):
-            other_code = _code(runs[0]).partition("+")[0] != _code(run).partition("+")[0]
-            candidates.append(((other_code, len(differences)), runs))
-    return min(candidates, key=lambda pair: pair[0])[1] if candidates else None
+def _recipes(records: Iterable[Record]) -> list[dict[Recipe, Seeds]]:
+    """For each board, newest first, the runs of its recipes, oldest first. Of a seed that was run twice, the newer."""
+    found: dict[tuple, dict[Recipe, Seeds]] = defaultdict(lambda: defaultdict(dict))
+    known: dict[tuple, Recipe] = {}
+    for record in sorted(filter(_is_ranked, records), key=lambda record: record["started"]):
+        recipe = Recipe.of(record)
+        found[_cohort(record), _split(record)][known.setdefault(recipe.key, recipe)][record["seed"]] = record
+    return list(reversed(found.values()))
 
 
 def _final(runs: Sequence[Record], name: str) -> list[float]:
@@ -191,37 +185,48 @@ def _mean(values: Sequence[float]) -> float | None:
     return fmean(values) if values else None
 
 
-def _summary(runs: Sequence[Record], scores: Callable[[str], Report | None]) -> Row:
+def _summary(runs: Sequence[Record]) -> Row:
     first, split = runs[0], _split(runs[0])
-    outcome = scores(first["id"]) or {}
-    report = outcome.get(split) or {}
-    row = {key: first[key] for key in ("network", "preset", "steps", "labelled", "data", "cohort")}
-    row |= {"split": split, "seeds": [run["seed"] for run in runs], "runs": [run["id"] for run in runs]}
+    warnings = folds.gathered("seed", {run["seed"]: run["tags"].get("warnings", "").splitlines() for run in runs})
+    row = {key: first[key] for key in ("network", "preset", "steps", "labelled", "data")}
+    row |= {"cohort": _cohort(first), "split": split}
+    row |= {"folds": first["settings"]["data.folds"] if split == CROSS_VALIDATION else None}
+    row |= {"seeds": [run["seed"] for run in runs], "runs": [run["id"] for run in runs]}
     for name in ("dice", "hd95"):
         values = _final(runs, name)
         row |= {name: _mean(values), f"{name}_spread": stdev(values) if len(values) > 1 else None}
     return row | {
         "dice_by_seed": _final(runs, "dice"),
-        "unit": report.get("unit"),
+        "dice_interval": None,
+        "unit": None,
         "missed": _mean(_final(runs, "missed")),
-        "classes": {
-            value: {
-                "name": about["name"],
-                **{name: _mean(_final(runs, f"{name}/{value}")) for name in ("dice", "hd95")},
-            }
-            for value, about in report.get("classes", {}).items()
-        },
-        "patients": len({case["patient"] for case in report["cases"]}) if report else None,
-        "basis": outcome.get("basis") if split == "validation" else None,
+        "classes": {},
+        "patients": None,
+        "basis": None if split == "test" else first["tags"].get("basis"),
         "seconds": fmean(run["seconds"] for run in runs),
+        "labelled_only": any(_LABELLED_ONLY in warning for warning in warnings),
+        "warnings": warnings,
     }
 
 
-def _gain(runs: Sequence[Record], baseline: Sequence[Record], scores: Callable[[str], Report | None]) -> Row:
-    split = _split(runs[0])
-    ours, theirs = ([(scores(run["id"]) or {}).get(split, {}) for run in side] for side in (runs, baseline))
+def _gain(recipe: Recipe, seeds: Seeds, supervised: Mapping[Recipe, Seeds], keys: Sequence[str]) -> Row:
+    """Over the supervised runs that differ in nothing but the method, seed for seed."""
+    obstacles = {
+        other: recipe.beyond(other, keys) + ["the seeds"] * seeds.keys().isdisjoint(theirs)
+        for other, theirs in supervised.items()
+        if other.labelled == recipe.labelled
+    }
+    if not obstacles:
+        return {"gain_note": "No gain is given, as no supervised run has these labels."}
+    baseline = min(obstacles, key=lambda other: len(obstacles[other]))
+    if causes := obstacles[baseline]:
+        return {"gain_note": f"No gain is given, as the nearest supervised run differs in {some(causes)}."}
+    shared = sorted(seeds.keys() & supervised[baseline].keys())
+    ours, theirs = ([side[seed] for seed in shared] for side in (seeds, supervised[baseline]))
+    unpaired = seeds.keys() != supervised[baseline].keys()
+    listed = f"seed{'s' * (len(shared) > 1)} {', '.join(map(str, shared))}"
     return {
-        "gain": fmean(_final(runs, "dice")) - fmean(_final(baseline, "dice")),
-        "gain_interval": gain_interval(ours, theirs) if all(ours + theirs) else None,
-        "baseline": [run["id"] for run in baseline],
+        "gain": fmean(_final(ours, "dice")) - fmean(_final(theirs, "dice")),
+        "baseline": [run["id"] for run in theirs],
+        "gain_note": f"The gain is over {listed} alone, which both rows have." if unpaired else None,
     }

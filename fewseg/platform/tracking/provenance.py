@@ -32,15 +32,14 @@ def key_of(*parts: object) -> str:
 
 
 def training_code(spec: "JobSpec") -> str:
-    """A hash of fewseg's training code and, after a "+", one of the user's own method and network."""
+    """A hash of fewseg's training code and, each after a "+", of the user's own network and method."""
     from fewseg.trainers.methods import method_class
     from fewseg.trainers.networks import network_builder
 
-    parts = method_class(spec.method.name), network_builder(spec.network.name)
-    classes = [base for part in parts if isinstance(part, type) for base in part.__mro__]
-    own = [_source(kind) for kind in classes if not _is_library(kind)]
+    parts = network_builder(spec.network.name), method_class(spec.method.name)  # a baseline shares all but the last
+    own = ([_source(kind) for kind in getattr(part, "__mro__", ()) if not _is_library(kind)] for part in parts)
     ours = _hash_of(*(_PACKAGE / name for name in _TRAINING))
-    return f"{ours}+{key_of(own)[:16]}" if own else ours
+    return "+".join([ours, *(key_of(sources)[:16] for sources in own if sources)])
 
 
 def resumed_code(earlier: str | None, code: str) -> str:

@@ -145,8 +145,8 @@ def _roughly(seconds: float) -> str:
 def final_metrics(result: Mapping[str, Any]) -> dict[str, float | None]:
     """The saved model's scores, as `final/test/dice` and, for each label value, `final/test/dice/1`."""
     metrics = {"final/seconds": result["seconds"]}
-    for part in ("validation", "test"):
-        if scores := result[part]:
+    for part in ("validation", "test", "cross_validation"):
+        if scores := result.get(part):
             metrics |= {f"final/{part}/{name}": value for name, value in scores["mean"].items()}
             for value, row in scores["classes"].items():
                 metrics |= {f"final/{part}/{name}/{value}": row[name] for name in ("dice", "hd95")}

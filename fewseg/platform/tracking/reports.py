@@ -1,46 +1,74 @@
 """A leaderboard's rows for people: as table cells, CSV, Markdown, LaTeX and a plot. Names in them stay text."""
 
 import io
+import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
 from fewseg.files import atomic, csv_text
 from fewseg.imaging.metrics.intervals import FEWEST_PATIENTS
-from fewseg.markup import latex_text, markdown_text
+from fewseg.markup import markdown_text
+from fewseg.platform.tracking import latex_tables
 from fewseg.platform.tracking.leaderboard import Row, boards
+from fewseg.platform.tracking.recipes import CODE, LABELS
 
 Grid = list[list[str]]
+
+_WARNING = "Warning: "
+# In characters: what a column takes beyond its text, and the room of a name in a narrow table and in the plot.
+_GAP, _NAME_WIDTH, _PLOTTED_NAME_WIDTH = 3, 24, 48
+_INTERVALS = {"dice_interval": "dice", "gain_interval": "gain"}
 
 
 def title(board: Sequence[Row]) -> str:
     first = board[0]
     count = first["patients"]
     patients = f" of {count} patient{'s' * (count > 1)}" if count else ""
-    return f"{first['data']}: {first['split']} cases{patients}"
+    return f"{first['data']}: {'cross-validation' if first['folds'] else first['split'] + ' cases'}{patients}"
 
 
 def legend(board: Sequence[Row]) -> str:
     """What the numbers of a board mean."""
     first = board[0]
     parts = [f"Dice in %, HD95 in {first['unit'] or 'mm or voxels'}; mean ± standard deviation over seeds."]
-    if any(row["gain_interval"] for row in board):
-        parts.append("Gain: Dice points over supervised, with a 95% bootstrap interval over patients.")
-    elif any(row["baseline"] for row in board):
-        parts.append(f"Gain: Dice points over supervised; an interval needs {FEWEST_PATIENTS} scored patients.")
+    if first["folds"]:
+        parts.append("Interval: of the Dice, 95% over patients.")
+    if any(row["baseline"] for row in board):
+        gain = "Gain: Dice points over supervised with the same other settings, labels and seeds"
+        if any(row["gain_interval"] for row in board):
+            parts.append(f"{gain}, with a 95% bootstrap interval over patients.")
+        else:
+            parts.append(f"{gain}; an interval needs {FEWEST_PATIENTS} scored patients.")
+    meanings = {LABELS: "which version of the training labels, oldest first", CODE: "a hash of the training code"}
+    for mark, meaning in meanings.items():
+        if any(re.search(rf"[\[,]{mark}", row["variant"]) for row in board):
+            parts.append(f"In a name, {mark} gives {meaning}.")
     return " ".join(parts + ([first["basis"]] if first["basis"] else []))
+
+
+def notes(board: Sequence[Row]) -> list[str]:
+    """The warnings of a board's rows, and what limits their gains, under the numbers that the rows' names refer to."""
+    return [f"Note {number}. {text}" for text, number in _numbered(board).items()]
+
+
+def is_warning(note: str) -> bool:
+    return note.partition(". ")[2].startswith(_WARNING)
 
 
 def cells(board: Sequence[Row]) -> Grid:
     """The summary of a board: a header, then a line for each row."""
-    lines = [["Dice", "Gain", "HD95", "Seeds", "Time"]]
+    lines = [["Dice", "Interval", "Folds", "Gain", "HD95", "Seeds", "Time"]]
     for row in board:
         gain = "-" if row["gain"] is None else f"{100 * row['gain']:+.2f}"
         if row["gain_interval"]:
             gain += " ({:+.2f}, {:+.2f})".format(*(100 * end for end in row["gain_interval"]))
         dice, hd95 = _number(row["dice"], 100, row["dice_spread"]), _number(row["hd95"], 1, row["hd95_spread"])
-        lines.append([dice, gain, hd95, str(len(row["seeds"])), str(timedelta(seconds=round(row["seconds"])))])
-    return _named(board, lines)
+        interval = " to ".join(_number(end, 100) for end in row["dice_interval"] or [None])
+        time = str(timedelta(seconds=round(row["seconds"])))
+        lines.append([dice, interval, str(row["folds"]), gain, hd95, str(len(row["seeds"])), time])
+    return _named(board, lines if board[0]["folds"] else [line[:1] + line[3:] for line in lines])
 
 
 def class_cells(board: Sequence[Row]) -> Grid:
@@ -54,10 +82,13 @@ def class_cells(board: Sequence[Row]) -> Grid:
 
 
 def grids(board: Sequence[Row], width: int) -> Iterator[Grid]:
-    """`cells` and `class_cells`, each cut into tables of `width` characters that all begin with the rows' names."""
-    named = len(_name_keys(board))
+    """`cells` and `class_cells`, each cut into tables of `width` characters that all begin with the rows' names.
+
+    Long names are left to wrap.
+    """
+    named, widest = len(_name_keys(board)), max(_NAME_WIDTH, width // 3)
     for grid in (cells(board), class_cells(board)):
-        sizes = [max(map(len, column)) + 3 for column in zip(*grid, strict=True)]
+        sizes = [min(widest, max(map(len, column))) + _GAP for column in zip(*grid, strict=True)]
         start = named
         for end in range(named + 1, len(sizes) + 1):
             if end == len(sizes) or sum(sizes[:named] + sizes[start : end + 1]) >= width:
@@ -69,8 +100,9 @@ def csv(table: Sequence[Row]) -> str:
     """Unrounded, with Dice in 0..1."""
     lines = []
     for row in table:
-        line = {key: value for key, value in row.items() if key not in ("classes", "gain_interval")}
-        line["gain_low"], line["gain_high"] = row["gain_interval"] or (None, None)
+        line = {key: value for key, value in row.items() if key not in ("classes", *_INTERVALS)}
+        for key, name in _INTERVALS.items():
+            line[f"{name}_low"], line[f"{name}_high"] = row[key] or (None, None)
         for value, about in row["classes"].items():
             line |= {f"{metric} {value} {about['name']}": about[metric] for metric in ("dice", "hd95")}
         lines.append({key: " ".join(map(str, one)) if isinstance(one, list) else one for key, one in line.items()})
@@ -84,22 +116,29 @@ def markdown(table: Sequence[Row]) -> str:
         for header, *lines in grids(board, 130):
             grid = header, ["---"] * len(header), *lines
             parts.append("\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in grid))
-        parts.append(markdown_text(legend(board)))
+        parts += map(markdown_text, [legend(board), *notes(board)])
     return "\n\n".join(parts) + "\n"
 
 
 def latex(table: Sequence[Row]) -> str:
-    """Floats that need no package."""
     parts = []
     for board in boards(table):
-        caption = latex_text(f"{title(board)}. {legend(board)}")
-        parts += [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
-        for grid in grids(board, 85):
-            header, *lines = (" & ".join(map(latex_text, line)) + r" \\" for line in grid)
-            parts += [rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}", r"\hline", header, r"\hline", *lines, r"\hline"]
-            parts.append(r"\end{tabular}\par\medskip")
-        parts.append(r"\end{table}")
-    return "\n".join(parts) + "\n"
+        brief, keys = _abbreviated(board)
+        remarks = [legend(board), *keys, *notes(board)]
+        parts.append(latex_tables.floats(title(board), grids(brief, latex_tables.WIDTH), remarks))
+    return "".join(parts)
+
+
+def _abbreviated(board: Sequence[Row]) -> tuple[list[Row], list[str]]:
+    """The rows with a short key for the settings in each long name, and lines that spell the keys out."""
+    keys: dict[str, str] = {}
+    brief = []
+    for row in board:
+        method, _, settings = row["variant"].removesuffix("]").partition("[")
+        if settings and len(row["variant"]) > _NAME_WIDTH:
+            row = row | {"variant": f"{method} {keys.setdefault(settings, f'[S{len(keys) + 1}]')}"}
+        brief.append(row)
+    return brief, [f"{key} {settings}" for settings, key in keys.items()]
 
 
 def plot(table: Sequence[Row]) -> bytes:
@@ -107,10 +146,17 @@ def plot(table: Sequence[Row]) -> bytes:
     from matplotlib.figure import Figure
 
     found = boards(table)
-    heights = [0.3 * len(board) + 1.1 for board in found]
+    names = [_plotted_names(board) for board in found]
+    remarks = [[line for note in notes(board) for line in textwrap.wrap(note, 150)] for board in found]
+    heights = [
+        len(labels) * (0.15 * max(name.count("\n") for name in labels) + 0.3) + 0.16 * len(lines) + 1.1
+        for labels, lines in zip(names, remarks, strict=True)
+    ]
     figure = Figure((10, sum(heights)), layout="constrained")
-    panels = figure.subplots(len(found), 2, squeeze=False, sharey="row", height_ratios=heights)
-    for board, (left, right) in zip(found, panels, strict=True):
+    parts = figure.subfigures(len(found), 1, squeeze=False, height_ratios=heights)[:, 0]
+    for board, labels, lines, part in zip(found, names, remarks, parts, strict=True):
+        left, right = part.subplots(1, 2, sharey=True)
+        part.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, parse_math=False)
         for place, row in enumerate(board):
             colour = "tab:blue" if row["baseline"] else "tab:gray"
             seeds = [100 * dice for dice in row["dice_by_seed"]]
@@ -120,9 +166,7 @@ def plot(table: Sequence[Row]) -> bytes:
                 ends = [100 * end for end in row["gain_interval"] or ()]
                 right.plot(ends, [place] * len(ends), color=colour)
                 right.plot(100 * row["gain"], place, "o", color=colour)
-        networks = "network" in _name_keys(board)
-        names = [f"{r['variant']}{(', ' + r['network']) * networks}, {r['labelled']} labelled" for r in board]
-        left.set_yticks(range(len(board)), names, parse_math=False)
+        left.set_yticks(range(len(board)), labels, parse_math=False)
         left.set_title(title(board), loc="left", parse_math=False)
         left.set(xlabel="Dice in %: mean, and each seed", ylim=(len(board) - 0.5, -0.5))
         interval = ", with 95% interval" * any(row["gain_interval"] for row in board)
@@ -134,6 +178,11 @@ def plot(table: Sequence[Row]) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)
     return picture.getvalue()
+
+
+def _plotted_names(board: Sequence[Row]) -> list[str]:
+    _, *lines = _named(board, [[]] * (len(board) + 1))
+    return [textwrap.fill(", ".join([*rest, f"{count} labelled"]), _PLOTTED_NAME_WIDTH) for count, *rest in lines]
 
 
 def documents(table: Sequence[Row]) -> dict[str, bytes]:
@@ -165,8 +214,21 @@ def _name_keys(board: Sequence[Row]) -> list[str]:
     return ["labelled", "variant"] + ["network"] * (len({row["network"] for row in board}) > 1)
 
 
+def _remarks(row: Row) -> list[str]:
+    return [_WARNING + warning for warning in row["warnings"]] + ([row["gain_note"]] if row["gain_note"] else [])
+
+
+def _numbered(board: Sequence[Row]) -> dict[str, int]:
+    texts = dict.fromkeys(text for row in board for text in _remarks(row))
+    return {text: number for number, text in enumerate(texts, 1)}
+
+
 def _named(board: Sequence[Row], lines: Grid) -> Grid:
-    """`lines` behind the columns that say which row is which."""
-    keys = _name_keys(board)
-    names = [["Labelled", "Method", "Network"][: len(keys)], *([str(row[key]) for key in keys] for row in board)]
+    """`lines` behind the columns that say which row is which, and which notes it has."""
+    keys, numbers = _name_keys(board), _numbered(board)
+    names = [["Labelled", "Method", "Network"][: len(keys)]]
+    for row in board:
+        own = sorted(numbers[text] for text in _remarks(row))
+        mark = f" (note{'s' * (len(own) > 1)} {', '.join(map(str, own))})" if own else ""
+        names.append([str(row[key]) + mark * (key == "variant") for key in keys])
     return [name + line for name, line in zip(names, lines, strict=True)]

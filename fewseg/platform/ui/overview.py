@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import Case, Dataset, DataSettings, open_dataset
 from fewseg.platform import results, s3
 from fewseg.platform.results import Record
-from fewseg.platform.tracking import leaderboard
+from fewseg.platform.tracking import folds, leaderboard
 from fewseg.platform.tracking.leaderboard import Row
 from fewseg.settings import validated
 
@@ -24,14 +25,23 @@ def cohorts(records: Sequence[Record]) -> dict[str, list[Record]]:
 
 def cohort_names(groups: Mapping[str, Sequence[Record]]) -> dict[str, str]:
     """Each cohort under its folder's name, with its hash where folders share a name or a split was changed."""
-    counts = Counter(runs[0]["data"] for runs in groups.values())
-    names = {cohort: runs[0]["data"] for cohort, runs in groups.items()}
+    names = {cohort: ", ".join(filter(None, (run["data"], folds.fold_of(run)))) for cohort, (run, *_) in groups.items()}
+    counts = Counter(names.values())
     return {cohort: name if counts[name] == 1 else f"{name} (split {cohort[:6]})" for cohort, name in names.items()}
 
 
 def ranking(records: Sequence[Record]) -> list[Row]:
-    """The leaderboard without what needs the runs' files (classes and intervals), and so quick for any number."""
-    return leaderboard.rows(records, lambda run_id: None)
+    return leaderboard.ranked(records)
+
+
+def boards(table: Sequence[Row]) -> dict[str, list[Row]]:
+    """The boards of one data set, under names for what they were scored on. Cross-validations come first."""
+    found = {}
+    for board in sorted(leaderboard.boards(table), key=lambda board: (board[0]["split"], board[0]["labelled"])):
+        first = board[0]
+        name = f"Folds of {first['labelled']} patients" if first["folds"] else first["split"].capitalize()
+        found[f"{name} (labels {first['cohort'][:6]})" if name in found else name] = board
+    return found
 
 
 def with_details(rows: Sequence[Row], records: Sequence[Record]) -> tuple[list[Row], list[str]]:
@@ -45,11 +55,8 @@ def with_details(rows: Sequence[Row], records: Sequence[Record]) -> tuple[list[R
             faults.append(str(error))
             return None
 
-    variants = {run_id: row["variant"] for row in rows for run_id in row["runs"]}
-    needed = variants.keys() | {run_id for row in rows for run_id in row["baseline"] or ()}
-    table = leaderboard.rows([record for record in records if record["id"] in needed], scores, variants)
-    by_run = {row["runs"][0]: row for row in table}
-    return [by_run[row["runs"][0]] for row in rows], faults
+    by_id, scores_once = {record["id"]: record for record in records}, cache(scores)
+    return [leaderboard.detailed(row, by_id, scores_once) for row in rows], faults
 
 
 def curve(run_id: str, metric: str) -> list[dict[str, float]]:
@@ -79,6 +86,11 @@ def row_case_dice(row: Row) -> dict[str, float]:
     """The same for a row of the leaderboard, averaged over its seeds."""
     seeds = [case_dice(run_id, row["split"]) for run_id in row["runs"]]
     return {case: sum(seed[case] for seed in seeds) / len(seeds) for case in seeds[0] if all(case in s for s in seeds)}
+
+
+def trainings(row: Row, records: Mapping[str, Record]) -> list[str]:
+    """The runs that have a row's learning curves: one for each seed and fold."""
+    return [run_id for seed in row["runs"] for run_id in folds.trainings(records[seed]) if run_id in records]
 
 
 def differing_settings(records: Sequence[Record]) -> dict[str, list[Any]]:

@@ -47,6 +47,13 @@ def test_a_variant_with_another_recipe_gets_its_own_baseline():
     assert grid["supervised[steps=7]"].steps == 7
 
 
+def test_a_methods_own_recipe_goes_to_its_baseline_but_for_the_use_of_unlabelled_scans():
+    (label, baseline), (_, method) = specs({"preset": "paper", "augment.blur": 0.1}, "unimatch")
+    assert label == "supervised[supervised_weight=0.5,augment.contrast=0.5,augment.brightness=0.15]"
+    outside = [spec.model_dump(exclude={"method", "warmup"}) for spec in (baseline, method)]
+    assert outside[0] == outside[1]
+
+
 def test_a_methods_option_goes_to_the_methods_that_have_it():
     grid = dict(specs({"method.name": "pict", "method.alpha": 3}, "pict,cps,ict[method.alpha=2]"))
     assert [getattr(spec.method, "alpha", None) for spec in grid.values()] == [None, 3, None, 2]
@@ -65,6 +72,9 @@ def test_a_methods_option_goes_to_the_methods_that_have_it():
         ({"labelled": "2,999"}, "999"),
         ({"seeds": 0}, "--seeds"),
         ({"seeds": 10**9}, "may have"),
+        ({"folds": 1}, "2 or more"),
+        ({"folds": 3, "labelled": "2,3"}, "Give --folds 2"),
+        ({"settings": {"data.folds": 2, "data.fold": 1}}, "ranks it whole"),
         ({"detach": True}, "--address"),
     ],
 )
@@ -86,7 +96,7 @@ def test_the_documented_commands_give_the_papers_tables(monkeypatch):
     page = (Path(__file__).parents[3] / "docs" / "compare.md").read_text().replace("\\\n", " ")
     for line in re.findall(r"^fewseg (compare ACDC .*)$", page, re.MULTILINE):
         assert CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).exit_code == 0
-    assert sizes == [1 + 7, 3 * 4, 1 + 2 * 8]
+    assert sizes == [2 + 7, 3 * 5, 1 + 2 * 9]
 
 
 def test_a_comparison_survives_a_stop_and_a_failure_and_repeats_nothing(

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import shutil
 import subprocess
 import sys
 from itertools import count
@@ -11,10 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy import stats
 
+import fewseg
+from fewseg.cli.compare import comparison_view
 from fewseg.imaging.classes import build_table
 from fewseg.imaging.metrics.scores import METRICS, CaseScore, summarise
-from fewseg.platform.tracking import leaderboard, reports
+from fewseg.platform import results
+from fewseg.platform.tracking import intervals, leaderboard, reports
 from fewseg.platform.tracking.recording import final_metrics
 
 
@@ -38,6 +43,7 @@ class Runs:
         outcome = {"seconds": 60.0, "validation": report(np.full((2, 2), 0.1), names), "test": scores, "basis": "Held."}
         outcome |= {} if test else {"validation": scores, "test": None}
         record = {"id": f"run{len(self.records)}", "status": "FINISHED", "started": next(self.clock), "tags": {}}
+        record |= {"kind": "train"}
         record |= {"data": "hearts", "cohort": "a", "fingerprint": "f", "labelled": 3, "seconds": 60.0, "seed": seed}
         record |= {"method": method, "network": "unet", "preset": "quick", "steps": 100} | facts
         record["settings"] = {"method.name": method, "network.name": record["network"], "scoring.test": test}
@@ -67,14 +73,14 @@ def test_runs_of_other_code_are_no_seeds_of_one_row(runs):
 def test_a_row_gives_mean_spread_classes_and_gain(runs):
     for seed, shift in enumerate((-0.02, 0, 0.02)):
         runs.add("pict", np.array([0.7, 0.9]) + shift, seed=seed)
-    baseline = runs.add("supervised", 0.75)
+    baseline = [runs.add("supervised", 0.75, seed=seed) for seed in range(3)]
     runs.add("pict", 0.1, seed=7, status="FAILED")
     pict, supervised = runs.rows()
-    assert (pict["seeds"], pict["split"], pict["patients"], pict["baseline"]) == ([0, 1, 2], "test", 6, [baseline])
+    assert (pict["seeds"], pict["split"], pict["patients"], pict["baseline"]) == ([0, 1, 2], "test", 6, baseline)
     numbers = [pict[key] for key in ("dice", "dice_spread", "hd95", "gain")]
     assert numbers + pict["gain_interval"] == pytest.approx([0.8, 0.02, 2, 0.05, 0.05, 0.05])
     assert pict["classes"]["2"] == {"name": "right", "dice": pytest.approx(0.9), "hd95": pytest.approx(1)}
-    assert (supervised["gain"], supervised["dice_spread"]) == (None, None)
+    assert (supervised["gain"], supervised["dice_spread"]) == (None, 0)
     json.dumps([pict, supervised], allow_nan=False)
 
 
@@ -103,6 +109,127 @@ def test_variants_are_told_apart_and_meet_their_nearest_baseline(runs):
     assert gains == pytest.approx({"pict[rate=0.2]": 0.2, "pict[rate=0.1]": 0.1})
 
 
+def shown(table):
+    """Every table and download, as text."""
+    terminal = comparison_view({"rows": table, "failed": [], "trained": 0, "reused": 0, "files": []})
+    texts = ["\n".join(part for part in terminal if isinstance(part, str)), reports.csv(table)]
+    return [*texts, reports.markdown(table).replace("\\", ""), reports.latex(table).replace(r"\allowbreak{}", "")]
+
+
+@pytest.mark.parametrize(
+    ("ours", "cause"),
+    [
+        ({"settings": {"optimiser.rate": 0.03}}, "optimiser.rate"),  # as after a search
+        ({"settings": {"ema.decay": 0.9}}, "ema.decay"),  # the teacher is the saved model
+        ({"settings": {"augment.blur": 0.5}}, "augment.blur"),  # as in a method's own recipe
+        ({"tags": {"training_code": "newer"}}, "the training code"),
+        ({"tags": {"training_code": "ours+edited+method"}}, "the training code"),
+        ({"tags": {"training_code": "ours+network", "version": "9"}}, "the training code"),
+        ({"fingerprint": "corrected"}, "the labels or scans"),
+        ({"seed": 1}, "the seeds"),
+    ],
+)
+def test_a_gain_that_something_else_could_explain_is_withheld_with_the_reason(runs, ours, cause):
+    usual = {"tags": {"training_code": "ours+network"}}
+    runs.add("supervised", 0.5, **usual)
+    runs.add("pict", 0.65, **usual | ours)
+    table = runs.rows()
+    assert [table[0][key] for key in ("gain", "gain_interval", "baseline")] == [None] * 3
+    assert all(f"the nearest supervised run differs in {cause}." in text for text in shown(table))
+
+
+def test_a_methods_own_settings_and_code_leave_it_its_baseline(runs):
+    runs.add("supervised", 0.5, settings={"warmup.peak": 1}, tags={"training_code": "ours+network"})
+    runs.add("supervised", 0.5, seed=1, settings={"warmup.peak": 2}, tags={"training_code": "ours+network"})
+    for seed in (0, 1):
+        own = {"warmup.peak": 3, "method.alpha": 1}
+        runs.add("mine", 0.6, seed=seed, settings=own, tags={"training_code": "ours+network+method"})
+    mine, supervised = runs.rows()
+    assert (mine["variant"], mine["gain"], mine["gain_note"]) == ("mine", pytest.approx(0.1), None)
+    assert (supervised["variant"], supervised["seeds"]) == ("supervised", [0, 1])
+
+
+def test_identical_models_gain_nothing_however_many_seeds_each_has(runs):
+    luck = np.random.default_rng(0).uniform(0.3, 0.9, (3, 6, 2))
+    baseline = [runs.add("supervised", luck[seed], seed=seed) for seed in (0, 1)]
+    for seed in (1, 2):
+        runs.add("pict", luck[seed], seed=seed)
+    (pict,) = (row for row in runs.rows() if row["method"] == "pict")
+    assert (pict["gain"], pict["gain_interval"], pict["baseline"]) == (0, [0, 0], baseline[1:])
+    assert all("over seed 1 alone" in text for text in shown(runs.rows()))
+
+
+@pytest.mark.parametrize(
+    ("other", "names"),
+    [
+        ({"steps": 120}, ["pict[steps=120]", "supervised[steps=100]"]),
+        ({"steps": 120, "labelled": 2}, ["pict[steps=120]", "supervised[steps=100]"]),
+        ({"steps": 9, "preset": "paper"}, ["pict[preset=paper,steps=9]", "supervised[preset=quick,steps=100]"]),
+        ({"settings": {"rate": 0.100001}}, ["pict[rate=0.100001]", "supervised[rate=0.1]"]),
+        ({"fingerprint": "corrected"}, ["pict[labels=v2]", "supervised[labels=v1]"]),
+        ({"tags": {"version": "2", "code": "b"}}, ["pict[release=2]", "supervised[release=1]"]),
+        ({"tags": {"version": "1", "code": "b"}}, ["pict[code=b]", "supervised[code=a]"]),
+        ({"network": "enet", "labelled": 2, "fingerprint": "fewer"}, ["pict", "supervised"]),  # both have columns
+    ],
+)
+def test_rows_name_what_sets_them_apart_though_their_methods_differ_too(runs, other, names):
+    usual = {"settings": {"rate": 0.1}, "tags": {"version": "1", "code": "a"}}
+    runs.add("supervised", 0.5, **usual)
+    runs.add("pict", 0.6, **usual | other)
+    assert [row["variant"] for row in runs.rows()] == names
+
+
+def test_a_method_that_never_started_is_not_the_best_and_says_so_everywhere(runs, phantoms, tiny):
+    warnings = results.get_run(fewseg.train(phantoms, **tiny | {"steps": 2})["run_id"])["tags"]["warnings"]
+    for seed in (0, 1):
+        runs.add("supervised", 0.5, seed=seed)
+        runs.add("pict", 0.7, seed=seed, tags={"warnings": warnings} if seed else {})
+        runs.add("cps", 0.6, seed=seed)
+    table = runs.rows()
+    assert [row["method"] for row in leaderboard.best(table)] == ["cps"]
+    assert all("Seed 1: pict trained on the labelled cases alone" in text for text in shown(table))
+    for grid in reports.grids(table, 60):
+        assert ["(note" in line[1] for line in grid[1:]] == [True, False, False]
+
+
+def test_the_interval_of_a_few_patients_dice_is_students():
+    dice = np.random.default_rng(0).uniform(0.5, 0.7, (3, 2))
+    expected = stats.ttest_1samp(dice.mean(1), 0).confidence_interval()
+    assert intervals.dice_interval([report(np.repeat(dice, 4, axis=0), each=4)]) == pytest.approx(list(expected))
+    assert intervals.dice_interval([report(dice, each=3)]) is None
+
+
+@pytest.fixture
+def wordy(runs):
+    """Rows with long names of every kind, and more of them than a page holds."""
+    names = ("left ventricular myocardium with the papillary muscles", "W" * 60)
+    warning = "pict trained on the labelled cases alone: the teacher never fitted the labelled cases."
+    for number in range(12):
+        settings = {"optimiser.rate": 0.01234 * number, "augment.rotation_chance": 0.25 + number}
+        settings["network.start_from"] = f"runs:/{'0123456789abcdef' * 2}/model{number}"
+        about = {"names": names, "settings": settings, "network": f"my_networks.experimental:Wide{number % 2}"}
+        for seed in (0, 1):
+            runs.add("supervised", 0.3 + seed / 3, seed=seed, **about)
+            runs.add("cross-teaching", 0.1 + seed / 3, seed=seed, tags={"warnings": warning}, **about)
+    return runs.rows()
+
+
+def test_long_names_wrap_in_latex(wordy):
+    latex = reports.latex(wordy).replace(r"\allowbreak{}", "")
+    forms = re.findall(r"\\begin\{tabular\}\{(.*)\}", latex)
+    assert forms and all(0 < sum(map(float, re.findall(r"p\{([\d.]+)", form))) < 0.85 for form in forms)
+    assert "(continued)" in latex and latex.count("model11") == 1, "long settings are spelt out once"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_stays_on_the_page(wordy, tmp_path):
+    page = "\\documentclass{article}\\begin{document}\n" + reports.latex(wordy) + "\\end{document}"
+    (tmp_path / "page.tex").write_text(page)
+    command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "page.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert not re.findall("Overfull.*|Float too large.*", log)
+
+
 def test_a_run_whose_files_are_gone_keeps_its_row(runs):
     runs.add("supervised", 0.5)
     del runs.scores[runs.add("pict", 0.6)]
@@ -117,7 +244,7 @@ def test_a_resample_scores_as_a_cohort_of_those_patients_would(seed):
     dice[rng.random(10) < 0.5, 1] = np.nan
     draw = rng.multinomial(5, [0.2] * 5)
     cohort = report(np.repeat(dice, np.repeat(draw, 2), axis=0))
-    ours = leaderboard._resampled(report(dice, each=2), draw[None].astype(float))
+    ours = intervals._resampled([report(dice, each=2)], draw[None].astype(float))
     assert ours[0] == pytest.approx(cohort["mean"]["dice"])
 
 
@@ -126,11 +253,11 @@ def test_the_interval_covers_the_true_gain_though_a_patients_scans_are_alike():
     for _ in range(200):
         theirs = rng.uniform(0.3, 0.8, (8, 2))
         ours = theirs + rng.normal(0.03, 0.02, (8, 1))
-        low, high = leaderboard.gain_interval(*([report(np.repeat(x, 3, axis=0), each=3)] for x in (ours, theirs)))
+        low, high = intervals.gain_interval(*([report(np.repeat(x, 3, axis=0), each=3)] for x in (ours, theirs)))
         assert high - low < 0.07, "unpaired, the patients' own spread would widen it"
         covered.append(low < 0.03 < high)
     assert 0.9 <= np.mean(covered) <= 0.99
-    assert leaderboard.gain_interval(*[[report(np.full((12, 2), 0.5), each=3)]] * 2) is None
+    assert intervals.gain_interval(*[[report(np.full((12, 2), 0.5), each=3)]] * 2) is None
 
 
 def test_names_stay_text_in_every_format(runs):
@@ -144,7 +271,7 @@ def test_names_stay_text_in_every_format(runs):
     assert not re.search(r"[<\[$]|://", bare)
     tables = [part.splitlines() for part in bare.split("\n\n") if part.startswith("|")]
     assert tables and all(len(lines) == 4 and len({line.count("|") for line in lines}) == 1 for lines in tables)
-    latex = reports.latex(table)
+    latex = reports.latex(table).replace(r"\allowbreak{}", "")
     assert r"\textbackslash{}input\{x\} 5\% \& \$" in latex and r"\nonsense" not in latex
     assert Image.open(io.BytesIO(reports.plot(table))).format == "PNG"
 
