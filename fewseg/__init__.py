@@ -15,6 +15,7 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from fewseg import spectral as spectral
     from fewseg.imaging.metrics.evaluation import evaluate as evaluate
+    from fewseg.platform.commands import runs as runs
     from fewseg.platform.commands.checking import check as check
     from fewseg.platform.commands.demo import demo as demo
     from fewseg.platform.commands.exporting import export as export
@@ -46,6 +47,7 @@ else:
         "register": "platform.registry.models:register",
         "register_method": "trainers.methods:register_method",
         "resume": "platform.commands.training:resume",
+        "runs": "platform.commands.runs",
         "spectral": "spectral",
         "suggest": "platform.commands.suggestion:suggest",
         "train": "platform.commands.training:train",

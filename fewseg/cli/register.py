@@ -7,7 +7,7 @@ from fewseg.cli._app import Json, app, emit
 
 @app.command()
 def register(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A finished training's run id.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A finished training's name, or the start of its id.")],
     name: Annotated[str, typer.Argument(metavar="NAME", help="The model's name in the registry.")],
     alias: Annotated[str | None, typer.Option(help="Point this alias, such as champion, at the new version.")] = None,
     as_json: Json = False,

@@ -9,7 +9,7 @@ from fewseg.cli.train import closing_view
 
 @app.command()
 def resume(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The id of a stopped or failed training.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A stopped training's name, or the start of its id.")],
     workers: options.Workers = None,
     address: options.Address = None,
     detach: options.Detach = False,

@@ -4,11 +4,11 @@ import json
 import socket
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -16,15 +16,17 @@ from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.platform.environment import redacted
+from fewseg.platform.registry import logged
 from fewseg.platform.tracking import embedded, store
 from fewseg.platform.tracking.embedded import StoredRun
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 FORMAT = 1
 LOCK = "running.lock"
 LOST_AFTER_SECONDS = 300
 LOST = "Its process died without closing the run."
-# Where the MLflow model keeps our own model folder.
-MODEL_ARTIFACT = "model/artifacts/model"
 
 Record = dict[str, Any]
 
@@ -44,15 +46,17 @@ def list_runs(*, kind: str | None = None, parent: str | None = None, **tags: str
     return sorted(readable, key=lambda record: -record["started"])
 
 
-def get_run(run_id: str) -> Record:
+def get_run(run_id: str, *, deleted: bool = False) -> Record:
+    """`deleted` allows one that MLflow hides, and whose files are still there."""
     store.run_folder(run_id)  # refuses what is not an id
     if store.is_embedded() and not store.has_database():  # a client would create it
         raise FewsegError(f"There is no run {run_id} in {store.database()}. Check FEWSEG_HOME and MLFLOW_TRACKING_URI.")
     with store.asking(f"run {run_id}") as client:
         run = client.get_run(run_id)
-    if run.info.lifecycle_stage != "active":
-        raise FewsegError(f"Run {run_id} is deleted. Restore it in the MLflow UI to use it.")
     record = _record(_from_entity(run))
+    if run.info.lifecycle_stage != "active" and not (deleted and record["kind"]):
+        mend = " Restore it in the MLflow UI to use it." if record["kind"] else ""
+        raise FewsegError(f"Run {run_id} is deleted.{mend}")
     if not _is_readable(record):
         raise FewsegError(f"Run {run_id} was written by a later fewseg. Upgrade fewseg to read it.")
     return record
@@ -85,20 +89,26 @@ def document(run_id: str, name: str, *, fresh: bool = False) -> Any:
     if not fresh and (mended := document(run_id, name, fresh=True)):
         return mended
     raise FewsegError(
-        f"{path} is damaged, and the tracking store has no whole copy. Restore it from a backup, or delete run "
-        f"{run_id} in MLflow and run its command again."
+        f"{path} is damaged, and the tracking store has no whole copy. Restore it from a backup, or use "
+        f"`fewseg runs delete {run_id}` and run its command again."
     )
 
 
 def model_folder(run_id: str) -> Path:
-    folder = artifact(run_id, MODEL_ARTIFACT)
-    if folder is None:
-        status = get_run(run_id)["status"]
-        raise FewsegError(
-            f"Run {run_id} has no model; it is {status}. Only a finished training has one, "
-            f"and `fewseg resume {run_id}` finishes a stopped one."
-        )
-    return folder
+    target = store.run_folder(run_id) / "model"
+    if target.exists():
+        return target
+    record = get_run(run_id)
+    if trained := record["tags"].get("model"):  # a cross-validation's
+        return model_folder(trained)
+    with store.asking(f"run {run_id}") as client:
+        model = logged.ready_model(client, client.get_run(run_id))
+    if model:
+        return _fetched(target, f"the model of run {run_id}", lambda client, into: logged.fetch(client, model, into))
+    if folder := artifact(run_id, f"{logged.NAME}/{logged.INNER_FOLDER}"):
+        return folder
+    mend = f", and `fewseg resume {run_id}` finishes a stopped one" * (record["status"] != "FINISHED")
+    raise FewsegError(f"Run {run_id} has no model; it is {record['status']}. Only a finished training has one{mend}.")
 
 
 def pictures(run_id: str) -> list[Path]:
@@ -118,11 +128,16 @@ def artifact(run_id: str, name: str, *, fresh: bool = False) -> Path | None:
         return target
     if name not in _artifact_names(run_id, str(remote.parent) if "/" in name else None):
         return None
+    what = f"{name} of run {run_id}"
+    return _fetched(target, what, lambda client, into: client.download_artifacts(run_id, name, into), fresh)
+
+
+def _fetched(target: Path, what: str, download: Callable[["MlflowClient", str], str], fresh: bool = False) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.parent / "fetching.lock"), store.asking(f"{name} of run {run_id}") as client:
+    with FileLock(target.parent / "fetching.lock"), store.asking(what) as client:
         if fresh or not target.exists():
-            with atomic(target) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as download:
-                Path(client.download_artifacts(run_id, name, download)).rename(draft)
+            with atomic(target) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as scratch:
+                Path(download(client, scratch)).rename(draft)
     return target
 
 
@@ -198,11 +213,11 @@ def _value(text: str) -> Any:
 def _search(having: Mapping[str, str]) -> list[StoredRun]:
     wanted = " AND ".join(f"tags.`{key}` = {value!r}" for key, value in having.items()) or "tags.`fewseg.kind` != ''"
     with store.asking("the list of runs") as client:
-        experiments = [experiment.experiment_id for experiment in _pages(client.search_experiments)]
-        return list(map(_from_entity, _pages(client.search_runs, experiments, wanted))) if experiments else []
+        experiments = [experiment.experiment_id for experiment in pages(client.search_experiments)]
+        return list(map(_from_entity, pages(client.search_runs, experiments, wanted))) if experiments else []
 
 
-def _pages(search: Any, *arguments: Any) -> Iterator[Any]:
+def pages(search: Any, *arguments: Any) -> Iterator[Any]:
     page = search(*arguments)
     yield from page
     while page.token:

@@ -5,5 +5,6 @@ prediction   `predict`
 checking     `check`
 exporting    `export`
 suggestion   `suggest`
+runs         `runs list`, `show` and `delete`
 demo         `demo`
 """

@@ -2,18 +2,20 @@
 
 import re
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from fewseg.errors import FewsegError
 from fewseg.files import require_paths
 from fewseg.platform import results, s3
+from fewseg.platform.registry import logged, names
 from fewseg.platform.tracking import store
 
 if TYPE_CHECKING:
     from fewseg.trainers.inference.model import Model
 
-FORMS = "a model's folder, a run id, runs:/RUN_ID/model, models:/NAME/VERSION or models:/NAME@ALIAS"
+FORMS = "a model's folder, a run's name or id, runs:/RUN/model, models:/NAME/VERSION or models:/NAME@ALIAS"
+_SCHEMES = "runs:", "models:"
 
 
 class Registration(TypedDict):
@@ -29,8 +31,8 @@ def load_model(model: str | Path) -> "Model":
     """Load a trained model. Only its weights and JSON are read; no code that came with it runs.
 
     Args:
-        model: A model's folder or s3:// prefix, a run id, runs:/RUN_ID/model, models:/NAME/VERSION or
-            models:/NAME@ALIAS.
+        model: A model's folder or s3:// prefix, a run's name or the start of its id, runs:/RUN/model,
+            models:/NAME/VERSION or models:/NAME@ALIAS.
 
     Returns:
         The model, whose `predict` labels arrays and images.
@@ -48,33 +50,45 @@ def load_model(model: str | Path) -> "Model":
 def model_folder(model: str | Path) -> Path:
     """The model's folder on this machine, fetched from the store once if need be."""
     require_paths(f"Give {FORMS}.", model=model)
-    if is_tracked(model):
-        folder = results.model_folder(run_id := run_id_of(str(model)))
+    if run_id := tracked_run(model):
+        folder = results.model_folder(run_id)
         with suppress(FewsegError):  # a model that is here already needs no store
             results.artifact(run_id, "facts.json")  # whom a model of format 1 was trained on
         return folder
     folder = s3.local(model).expanduser()
     if not folder.is_dir():
-        raise FewsegError(f"There is no model at {model}. Give {FORMS}.")
-    # A run's folder and a downloaded MLflow model hold ours further down.
-    inner = PurePosixPath(results.MODEL_ARTIFACT).relative_to("model")
-    return next((path for path in (folder, folder / "model", folder / inner) if (path / "model.json").exists()), folder)
+        raise FewsegError(f"There is no model at {model}. Give {FORMS}. `fewseg runs list` shows the runs.")
+    return _model_in(folder) or folder
+
+
+def _model_in(folder: Path) -> Path | None:
+    """A run's folder and a downloaded MLflow model hold ours further down."""
+    inner = folder / logged.INNER_FOLDER
+    return next((path for path in (folder, folder / "model", inner) if (path / "model.json").exists()), None)
 
 
 def is_tracked(model: str | Path) -> bool:
     """Whether `model` names something in the tracking store, rather than a folder."""
+    return str(model).startswith(_SCHEMES) or tracked_run(model) is not None
+
+
+def tracked_run(model: str | Path) -> str | None:
+    """The run that `model` names, if any. A folder comes first only if it holds a model: data may have its name."""
     text = str(model)
-    return text.startswith(("runs:", "models:")) or bool(store.RUN_ID.fullmatch(text) and not Path(text).exists())
+    if text.startswith(_SCHEMES):
+        return run_id_of(text)
+    return None if not names.could_be_one(text) or _model_in(Path(text).expanduser()) else names.find_run(text)
 
 
-def run_id_of(name: str) -> str:
-    """The run behind a run id, a run's folder, or a runs:/ or models:/ URI."""
-    name = str(name).strip()
-    if name.startswith("models:"):
-        return _registered_run(name)
-    parts = [part for part in re.split(r"[/\\]", name.removeprefix("runs:")) if part not in ("", "model")]
-    run_id = parts[-1] if parts else name
-    store.run_folder(run_id)  # refuses what is not an id
+def run_id_of(run: str) -> str:
+    """The run behind a name, an id or its start, a run's folder, or a runs:/ or models:/ URI."""
+    text = str(run).strip()
+    if text.startswith("models:"):
+        return _registered_run(text)
+    if inner := re.fullmatch(r"(?:runs:/*([^/]+)|(?:.*[/\\])?([0-9a-f]{32}))(?:[/\\]+model)?[/\\]*", text):
+        text = inner[1] or inner[2]
+    if not (run_id := names.find_run(text)):
+        raise FewsegError(f"No run is named {text!r}, and no run's id starts so. `fewseg runs list` shows the runs.")
     return run_id
 
 
@@ -82,7 +96,7 @@ def register(run: str, name: str, *, alias: str | None = None) -> Registration:
     """Add a finished run's model to the MLflow registry, as the next version of `name`.
 
     Args:
-        run: The training's run id.
+        run: The training's name, or the start of its id.
         name: The model's name in the registry.
         alias: An alias, such as "champion", to point at the new version.
 
@@ -110,8 +124,12 @@ def register(run: str, name: str, *, alias: str | None = None) -> Registration:
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        source = f"{client.get_run(run_id).info.artifact_uri}/model"
-        version = int(client.create_model_version(name, source, run_id).version)
+        stored = client.get_run(run_id)
+        model = logged.ready_model(client, stored)
+        # Its place, and not models:/ID, which MLflow would look up in a default store of its own.
+        source = model.artifact_location if model else f"{stored.info.artifact_uri}/model"
+        model_id = model.model_id if model else None
+        version = int(client.create_model_version(name, source, run_id, model_id=model_id).version)
         if alias:
             client.set_registered_model_alias(name, alias, str(version))
     uri = f"models:/{name}@{alias}" if alias else f"models:/{name}/{version}"
@@ -119,6 +137,9 @@ def register(run: str, name: str, *, alias: str | None = None) -> Registration:
 
 
 def _registered_run(uri: str) -> str:
+    if model_id := re.fullmatch(r"models:/+(m-[0-9a-f]{32})/?", uri):
+        with store.asking(f"model {uri}") as client:
+            return run_id_of(client.get_logged_model(model_id[1]).source_run_id or "")
     match = re.fullmatch(r"models:/+([^/@]+)(?:@([\w-]+)|/(\d+|latest))/?", uri)
     if not match:
         raise FewsegError(

@@ -13,7 +13,7 @@ from mlflow.models import Model
 
 
 @contextmanager
-def packaged(folder: Path, run_id: str) -> Iterator[Path]:
+def packaged(folder: Path, run_id: str, model_id: str | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         package = Path(scratch, "model")
         mlflow.pyfunc.save_model(
@@ -21,7 +21,7 @@ def packaged(folder: Path, run_id: str) -> Iterator[Path]:
             python_model=str(Path(__file__).with_name("serving.py")),
             artifacts={"model": folder.as_uri()},  # MLflow would read a path with % or ? as a URL
             pip_requirements=[*_requirements()],
-            mlflow_model=Model(artifact_path="model", run_id=run_id),
+            mlflow_model=Model(artifact_path="model", run_id=run_id, model_id=model_id),
         )
         yield package
 

@@ -87,7 +87,10 @@ def follow_move(file: Path, artifacts: Path) -> None:
         for (old,) in database.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
             if not (folder := artifacts_folder(old)) or folder == artifacts:
                 continue
-            query = "SELECT run_uuid FROM runs JOIN experiments USING (experiment_id) WHERE artifact_location = ?"
+            query = (  # a deleted run has no files by which to tell
+                "SELECT run_uuid FROM runs JOIN experiments USING (experiment_id) "
+                "WHERE artifact_location = ? AND runs.lifecycle_stage = 'active'"
+            )
             runs = [run_id for (run_id,) in database.execute(query, [old])]
             absent = [run_id for run_id in runs if not (artifacts / run_id).exists()]
             if absent == runs and (runs or folder.parent.exists()):  # nothing shows that it was this home's

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from fewseg.console import say, warn
 from fewseg.platform.faults import reason
-from fewseg.platform.tracking.store import is_refusal
+from fewseg.platform.registry import logged
+from fewseg.platform.tracking.store import artifact_repository, is_refusal
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -39,6 +40,7 @@ class Journal:
         self._delivering = threading.Lock()
         self._closing = threading.Event()
         self._status = "RUNNING"
+        self._model_id: str | None = None
         self._abandoned, self._deadline = False, 0.0
         self._sender = threading.Thread(target=self._deliver_until_closed, daemon=True)
         self._sender.start()
@@ -130,7 +132,11 @@ class Journal:
     def _send_metrics(self, entries: Any) -> None:
         from mlflow.entities import Metric
 
-        metrics = [Metric(key, value, e["time"], e["step"]) for e in entries for key, value in e["values"].items()]
+        metrics = [
+            Metric(key, value, entry["time"], entry["step"], self._model_id if key.startswith("final/") else None)
+            for entry in entries
+            for key, value in entry["values"].items()
+        ]
         self._store.log_batch(self._run_id, metrics=metrics, synchronous=True)
 
     def _send_params(self, entries: Any) -> None:
@@ -154,16 +160,10 @@ class Journal:
         location = self._store.get_run(self._run_id).info.artifact_uri
         for entry in entries:
             with suppress(Exception):  # a role that may not delete leaves a spare file, no more
-                # Not a public interface: MLflow's client cannot delete an artifact.
-                from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-                get_artifact_repository(location, self._store.tracking_uri).delete_artifacts(entry["name"])
+                artifact_repository(self._store, location).delete_artifacts(entry["name"])
 
     def _send_model(self, entries: Any) -> None:
-        from fewseg.platform.registry.packaging import packaged
-
-        with packaged(self._folder / "model", self._run_id) as package:
-            self._store.log_artifacts(self._run_id, str(package), "model")
+        self._model_id = logged.publish(self._store, self._run_id, self._folder / "model")
 
     def _send_status(self, entries: Any) -> None:
         self._status = entries[-1]["status"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from filelock import FileLock
@@ -54,7 +54,7 @@ def is_server() -> bool:
 def run_folder(run_id: str) -> Path:
     """A run's files on this machine: those that it wrote here, or those fetched from the store."""
     if not RUN_ID.fullmatch(run_id):
-        raise FewsegError(f"{run_id!r} is not a run id, which has 32 hexadecimal digits. `fewseg ui` lists the runs.")
+        raise FewsegError(f"{run_id!r} is not a run id, which has 32 hexadecimal digits. See `fewseg runs list`.")
     return home() / "runs" / run_id
 
 
@@ -140,6 +140,13 @@ def asking(what: str) -> Iterator["MlflowClient"]:
             f"Cannot get {what} from the tracking store at {where}: {reason(error)}\n"
             "Check that it is running, MLFLOW_TRACKING_URI, and MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
         ) from None
+
+
+def artifact_repository(store: "MlflowClient", location: str) -> Any:
+    """Not a public interface: MLflow's client cannot delete an artifact."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    return get_artifact_repository(location, store.tracking_uri)
 
 
 def is_refusal(error: Exception) -> bool:

@@ -85,7 +85,7 @@ class Run:
         self.journal.write("removal", name=name)
 
     def log_model(self) -> None:
-        """Publish `folder/model` as `runs:/ID/model`."""
+        """Publish `folder/model` as a logged model, which `runs:/ID/model` names."""
         self.journal.write("model")
 
     def close(self, status: str) -> None:

@@ -62,7 +62,7 @@ def test_a_run_holds_its_settings_data_curves_scores_and_pictures(trained, phant
     key = provenance.run_key(spec.model_dump(mode="json"), record["fingerprint"], provenance.training_code(spec))
     assert record in results.list_runs(key=key)
     artifacts = {entry.path for entry in store.client().list_artifacts(trained["run_id"])}
-    assert artifacts == {"model", "spec.json", "facts.json", "result.json", "validation.png"}
+    assert artifacts == {"spec.json", "facts.json", "result.json", "validation.png"}
     assert results.document(trained["run_id"], "facts.json")["split"]
     json.dumps(trained, allow_nan=False)
     assert fewseg.resume(trained["run_id"]) == json.loads(json.dumps(trained))

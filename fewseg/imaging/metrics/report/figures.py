@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -19,7 +20,7 @@ from fewseg.imaging.metrics.report.tables import basis, labels, size_word
 
 _WIDTH = 6.8  # inches: two columns of a journal
 _LOOKS = (("#0072b2", "o"), ("#d55e00", "^"))  # apart in grey too
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8.5,
     "axes.spines.top": False,
