@@ -11,7 +11,7 @@ from fewseg.imaging.data.dataset import Dataset
 from fewseg.imaging.data.folds import advised_folds
 from fewseg.trainers import workers
 from fewseg.trainers.engine.assembly import JobData, build_step, build_validator, compiles, inspect_job
-from fewseg.trainers.engine.checkpoint import Progress, load_checkpoint
+from fewseg.trainers.engine.checkpoint import Progress, fingerprints, load_checkpoint
 from fewseg.trainers.engine.loop import Loop
 from fewseg.trainers.engine.pace import Pace
 from fewseg.trainers.engine.reporting import Facts, Reporter
@@ -34,7 +34,7 @@ def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, c
     step = build_step(spec, data, runtime)
     if compiled := compiles(spec, data.plan, runtime):
         step.method.student.compile(dynamic=False)
-    progress = load_checkpoint(checkpoint, step, dataset.fingerprint) if checkpoint else Progress()
+    progress = load_checkpoint(checkpoint, step, fingerprints(dataset, data.plan)) if checkpoint else Progress()
     facts = {
         "fingerprint": dataset.fingerprint,
         "cohort": dataset.cohort,

@@ -4,14 +4,20 @@ Schedules, random numbers and the resident window are functions of the seed and 
 """
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
+from fewseg.imaging.data.dataset import Case, Dataset
+from fewseg.imaging.data.inspection import digest_of
+from fewseg.imaging.geometry import Grid
+from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.engine.step import Step
 from fewseg.trainers.tensor_files import read_tensors, write_tensors
 
@@ -48,7 +54,20 @@ def save_checkpoint(path: Path, step: Step, progress: Progress, fingerprint: str
         write_tensors(draft, tensors, json.dumps(record))
 
 
-def load_checkpoint(path: Path, step: Step, fingerprint: str) -> Progress:
+def fingerprints(dataset: Dataset, plan: Plan) -> set[str]:
+    """Those under which a run on this very data may have begun.
+
+    A plan with no spacing has no use for one that was found since, as in files of which 0.2.0 read none.
+    """
+
+    def bare(case: Case) -> Case:
+        return replace(case, digest=digest_of(case.voxels, Grid(case.grid.shape).as_dict(), case.channels))
+
+    parts: dict[str, Any] = {part: tuple(map(bare, cases)) for part, cases in dataset.parts().items()}
+    return {dataset.fingerprint} if plan.spacing else {dataset.fingerprint, replace(dataset, **parts).fingerprint}
+
+
+def load_checkpoint(path: Path, step: Step, known: Collection[str]) -> Progress:
     groups: dict[str, dict[str, Tensor]] = {"method": {}, "best": {}, "optimiser": {}, "drafts": {}}
     try:
         tensors, note = read_tensors(path)
@@ -60,8 +79,11 @@ def load_checkpoint(path: Path, step: Step, fingerprint: str) -> Progress:
             groups[group][key] = tensor
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise FewsegError(f"The checkpoint {path} is damaged ({error}). Start a new run with `fewseg train`.") from None
-    if record["fingerprint"] != fingerprint:
-        raise FewsegError("The scans, labels or split have changed since this run began. Restore them, or train anew.")
+    if record["fingerprint"] not in known:
+        raise FewsegError(
+            "The scans, labels or split have changed since this run began, or an earlier release misread them. "
+            "Restore them, or train anew."
+        )
     if record["steps"] != step.spec.steps:
         raise FewsegError(f"This run began with steps={record['steps']}; another length would make its schedules jump.")
 

@@ -135,6 +135,8 @@ def test_a_stopped_run_of_an_earlier_release_resumes_on_its_own_split_and_plan(t
         run.log_json("spec.json", spec | {"source": str(data)})
         raise Interrupted
     assert fewseg.check(data)["split"] != before["split"]
+    # That release found no spacing in some files that state one.
+    (data / "cases.csv").write_text("case,spacing_z,spacing_y,spacing_x" + "".join(f"\nc{n},5,2,2" for n in range(10)))
 
     result = fewseg.resume(run.id)
     after = results.document(run.id, "facts.json")
