@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fewseg.console import say
@@ -10,11 +11,10 @@ from fewseg.files import cache_path
 from fewseg.imaging.cache import read_cached, write_cached
 from fewseg.platform import s3
 from fewseg.platform.environment import cluster_address, in_worker
+from fewseg.platform.registry.models import model_folder
 from fewseg.trainers.job import steps_within
-from fewseg.trainers.methods import method_class, register_method
 from fewseg.trainers.presets import preset_of
 from fewseg.trainers.spec import JobSpec
-from fewseg.trust import trust_modules, trusted_modules
 
 
 def check_minutes(minutes: float | None, steps: int | None) -> None:
@@ -34,24 +34,25 @@ def for_the_cluster(given: Mapping[str, Any]) -> dict[str, Any]:
         return {"device": "cuda" if cluster.capacity()["GPU"] else "cpu"}
 
 
+def starting_from(spec: JobSpec, model: str | Path) -> JobSpec:
+    return spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": str(model)})})
+
+
+def with_local_weights(spec: JobSpec) -> JobSpec:
+    earlier = spec.network.start_from
+    return starting_from(spec, model_folder(earlier).resolve()) if earlier else spec
+
+
 def fitted_steps(spec: JobSpec, minutes: float) -> int:
-    """The steps with which a training takes about `minutes`, timed on a device like those that will train."""
-    arguments = spec, minutes, method_class(spec.method.name), trusted_modules()
-    if _on_a_cluster():
-        import ray
+    """The steps with which a training takes about `minutes`, timed on workers like those that will train."""
+    spec = with_local_weights(spec)
+    if spec.workers > 1 or _on_a_cluster():
+        from fewseg.platform.on_ray.driver import steps_on_ray
 
-        from fewseg.platform.on_ray import cluster
-
-        with cluster.connected():
-            each = cluster.worker_resources(1, spec.device)
-            cluster.check_data(spec.source)
-            task = ray.remote(num_cpus=each["CPU"], num_gpus=each.get("GPU", 0), max_calls=1)(_timed)
-            steps = ray.get(task.remote(*arguments))
+        steps = steps_on_ray(spec, minutes)
     else:
-        steps = _timed(*arguments)
-    if isinstance(steps, FewsegError):
-        raise steps
-    say(f"{minutes:g} minutes allow {steps} steps here. To repeat this, give --steps {steps} instead.")
+        steps = steps_within(spec, minutes, s3.local(spec.source))
+    say(f"--minutes {minutes:g} allows {steps} steps here. To repeat this, give --steps {steps} instead.")
     return steps
 
 
@@ -65,15 +66,3 @@ def sweep_steps(spec: JobSpec, minutes: float) -> int:
 
 def _on_a_cluster() -> bool:
     return bool(cluster_address()) and not in_worker()
-
-
-def _timed(spec: JobSpec, minutes: float, method: Any, trusted: set[str]) -> int | FewsegError:
-    """A refusal is returned, as Ray would wrap it in a traceback."""
-    trust_modules(trusted)
-    register_method(spec.method.name, method)  # it may be the user's own
-    # Earlier weights change no timing, and may be out of this node's reach.
-    spec = spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": None})})
-    try:
-        return steps_within(spec, minutes, s3.local(spec.source))
-    except FewsegError as error:
-        return error

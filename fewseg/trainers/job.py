@@ -101,13 +101,16 @@ def run_job(
     }
 
 
-def steps_within(spec: JobSpec, minutes: float, data: Path | None = None) -> int:
-    """The steps with which `spec` takes about `minutes` on this device, its preparation and closing scores included."""
+def steps_within(spec: JobSpec, minutes: float, data: Path | None = None, overhead: float = 0) -> int:
+    """The steps with which `spec` takes about `minutes` on this device, its preparation and closing scores included.
+
+    `overhead` is the seconds that go on anything else.
+    """
     began = time.monotonic()
     reuse_freed_memory()
     with explain_out_of_memory(_MEMORY_MEND), keeping_random_state():
         pace = Pace.measure(spec, inspect_job(spec, data), trial_seconds=min(10, minutes))
-    left = 60 * minutes - (time.monotonic() - began)
+    left = 60 * minutes - overhead - (time.monotonic() - began)
 
     def too_long(steps: int) -> bool:
         return pace.seconds(spec.model_copy(update={"steps": steps})) > left

@@ -195,7 +195,7 @@ def run_training(
     code = code or provenance.training_code(spec)
     tags = {"data": data, "training_code": code, **(tags or {})}
     with stop_requests() as stop, _placed(spec, resources) as resources:
-        runnable = _with_local_weights(spec)
+        runnable = sizing.with_local_weights(spec)
         name = name or f"{data} {spec.method.name} seed {spec.seed}"
         run = tracker.start("train", name, params=settings, tags=tags, parent=parent)
         recorder = Recorder(run, spec, code, stop, reporter or Reporter(), logged=0)
@@ -277,7 +277,7 @@ def continue_training(
     code = provenance.resumed_code(record["tags"].get("training_code"), code or provenance.training_code(spec))
     with stop_requests() as stop, _placed(spec, resources) as resources:
         try:
-            runnable = _with_local_weights(spec)
+            runnable = sizing.with_local_weights(spec)
         except FewsegError as error:
             error.add_note("This run began with it as network.start_from. Put it back, or resume where it began.")
             raise
@@ -327,19 +327,12 @@ def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | 
         yield needed
 
 
-def _starting_from(spec: JobSpec, model: str | Path) -> JobSpec:
-    return spec.model_copy(update={"network": spec.network.model_copy(update={"start_from": str(model)})})
-
-
-def _with_local_weights(spec: JobSpec) -> JobSpec:
-    earlier = spec.network.start_from
-    return _starting_from(spec, models.model_folder(earlier).resolve()) if earlier else spec
-
-
 def _pinned(spec: JobSpec) -> JobSpec:
     """For `resume`, by when an alias in the registry may stand for another model."""
     earlier = spec.network.start_from or ""
-    return _starting_from(spec, f"runs:/{models.run_id_of(earlier)}/model") if earlier.startswith("models:") else spec
+    if not earlier.startswith("models:"):
+        return spec
+    return sizing.starting_from(spec, f"runs:/{models.run_id_of(earlier)}/model")
 
 
 def _execute(

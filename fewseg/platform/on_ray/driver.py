@@ -1,5 +1,6 @@
 """One training on Ray Train, seen from its driver: start the workers, pass on their reports, replace lost ones."""
 
+import os
 import shutil
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from ray.train.torch import TorchTrainer
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
+from fewseg.files import home
 from fewseg.platform.environment import redacted
 from fewseg.platform.on_ray import cluster
 from fewseg.platform.on_ray.report_queue import ReportQueue
@@ -35,6 +37,24 @@ def run_on_ray(
     spec: JobSpec, folder: Path, reporter: Reporter, resources: Mapping[str, float], facts: Facts | None = None
 ) -> dict[str, Any]:
     """As `run_job`, on the connected cluster. `reporter` is called here, in this thread, and files land in `folder`."""
+    return {**_on_workers(spec, folder, reporter, resources, facts=facts), "model": str(folder / "model")}
+
+
+def steps_on_ray(spec: JobSpec, minutes: float) -> int:
+    """As `steps_within`, with all the job's workers, on a cluster that is started if need be."""
+    asked = time.time()
+    with cluster.connected(), tempfile.TemporaryDirectory(dir=home()) as folder:
+        resources = cluster.worker_resources(spec.workers, spec.device)
+        cluster.check_data(spec.source)
+        # The wait for a team's nodes is no part of a training.
+        timing = {"minutes": minutes, "asked": asked if cluster.EMBEDDED in os.environ else None}
+        return _on_workers(spec, Path(folder), Reporter(), resources, **timing)["steps"]
+
+
+def _on_workers(
+    spec: JobSpec, folder: Path, reporter: Reporter, resources: Mapping[str, float], **task: Any
+) -> dict[str, Any]:
+    """What `work` finishes with; `task` is added to its config."""
     gpu = bool(resources.get("GPU"))
     spec = spec.model_copy(update={"device": "cuda" if gpu else "cpu"})
     reports: Any = ray.remote(ReportQueue).options(num_cpus=0, scheduling_strategy=cluster.on_node()).remote(folder)
@@ -44,8 +64,8 @@ def run_on_ray(
         "method": method_class(spec.method.name),
         "trusted": trusted_modules(),
         "reports": reports,
-        "facts": facts,
         "checkpoint": Path(CHECKPOINT),
+        **task,
     }
     attempt = fruitless = saved = 0
     try:
@@ -61,7 +81,7 @@ def run_on_ray(
             )
             seen = _relay(_in_background(trainer), reports, folder, reporter)
             if "finished" in seen:
-                return {**seen["finished"], "model": str(folder / "model")}
+                return seen["finished"]
             if "refused" in seen:
                 raise seen["refused"]
             before, saved = saved, seen.get("checkpointed", saved)

@@ -26,7 +26,7 @@ from fewseg.platform.environment import stay_on_the_machine
 from fewseg.platform.faults import Unreachable
 from fewseg.platform.on_ray.report_queue import pack, unpack
 from fewseg.trainers.engine.reporting import Reporter, Stopped
-from fewseg.trainers.job import run_job
+from fewseg.trainers.job import run_job, steps_within
 from fewseg.trainers.lineage import FACTS
 from fewseg.trainers.methods import register_method
 from fewseg.trust import trust_modules
@@ -54,6 +54,13 @@ def work(config: dict[str, Any]) -> None:
                 fetched(Path(spec.network.start_from).with_name(FACTS))  # whom a model of format 1 was trained on
                 network = spec.network.model_copy(update={"start_from": str(fetched(Path(spec.network.start_from)))})
                 spec = spec.model_copy(update={"network": network})
+            if "minutes" in config:
+                # Starting has taken this long, and will again for the training.
+                starting = time.time() - config["asked"] if config["asked"] else 0
+                steps = steps_within(spec, config["minutes"], s3.local(spec.source), overhead=2 * starting)
+                if first:
+                    ray.get(reports.post.remote("finished", {"steps": steps}))
+                return
             reporter = _QueueReporter(reports) if first else Reporter()
             result = run_job(
                 spec,
