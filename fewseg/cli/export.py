@@ -7,7 +7,7 @@ from fewseg.cli._app import Json, app, emit
 
 @app.command()
 def export(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run id, runs:/... or models:/...")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run's name or id, or a URI.")],
     format: Annotated[str, typer.Option(metavar="onnx|monai", help="An ONNX file, or a MONAI bundle's folder.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="The file or folder to make; it must not exist.")],
     as_json: Json = False,

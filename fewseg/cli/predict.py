@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @app.command()
 def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run id, runs:/... or models:/...")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run's name or id, or a URI.")],
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Scans, folders of them, or s3:// prefixes.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A folder or s3:// prefix; nothing in it is overwritten.")],
     tta: Annotated[bool, typer.Option(help="Average over flips.")] = True,

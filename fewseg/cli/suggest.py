@@ -9,7 +9,7 @@ from fewseg.console import table
 
 @app.command()
 def suggest(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run id, runs:/... or models:/...")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run's name or id, or a URI.")],
     data: options.Data,
     count: Annotated[int, typer.Option(metavar="N", min=1, help="How many scans to name.")],
     out: Annotated[

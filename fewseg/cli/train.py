@@ -1,6 +1,7 @@
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from rich.console import RenderableType
 
 from fewseg.cli import _options as options
@@ -10,6 +11,7 @@ from fewseg.cli._app import Json, app, emit
 @app.command()
 def train(
     data: options.Data,
+    name: Annotated[str | None, typer.Option(help="What to call the run; commands take it for its id.")] = None,
     method: options.Method = None,
     network: options.Network = None,
     preset: options.Preset = None,
@@ -33,6 +35,7 @@ def train(
     with options.interruptible():
         result = training.train(
             data,
+            name=name,
             method=method,
             network=network,
             preset=preset,

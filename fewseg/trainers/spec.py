@@ -95,8 +95,9 @@ def resolve_spec(
     fixed = {"method.name": method, "source": source_of(data)}
     preset = merged(preset_settings(given, has_gpu), recipe)
     if (earlier := given.get("network", {}).get("start_from")) and isinstance(earlier, str | Path):
-        earlier = fixed["network.start_from"] = _from_anywhere(earlier)
-        preset = merged(preset, _inherited(earlier, given["network"].get("name"), find_model))
+        folder = _found(earlier, find_model)
+        fixed["network.start_from"] = _from_anywhere(earlier, folder)
+        preset = merged(preset, inherited_settings(folder, given["network"].get("name")) if folder else {})
     known = network_options(str(merged(preset, given).get("network", {}).get("name", "unet"))).model_fields
     preset["network"] = {key: value for key, value in preset.get("network", {}).items() if key in known}
     spec = validated(JobSpec, merged(preset, given, fixed))
@@ -106,15 +107,14 @@ def resolve_spec(
     return spec
 
 
-def _from_anywhere(model: str | Path) -> str:
-    """A name for `model` that holds in any working folder. What is no path here is a run, a URI or a cluster's path."""
-    path = Path(model).expanduser()
-    return str(path.resolve() if path.exists() else model)
-
-
-def _inherited(model: str, network: str | None, find_model: Callable[[str], Path]) -> dict[str, Any]:
+def _found(model: str | Path, find_model: Callable[[str], Path]) -> Path | None:
     try:
-        folder = find_model(model)
+        return find_model(str(model)).expanduser()
     except FewsegError:  # only the cluster may see it; whoever trains reports it if it is missing there too
-        return {}
-    return inherited_settings(folder, network)
+        return None
+
+
+def _from_anywhere(model: str | Path, folder: Path | None) -> str:
+    """A name that holds in any working folder. Unless it led to `folder` as a path, it is a run's or a cluster's."""
+    path = Path(model).expanduser()
+    return str(path.resolve() if folder and path.exists() and folder.is_relative_to(path) else model)

@@ -12,7 +12,7 @@ from fewseg.platform import results, s3, sizing
 from fewseg.platform.environment import cluster_address, in_job, in_worker
 from fewseg.platform.faults import is_passing
 from fewseg.platform.on_ray import jobs
-from fewseg.platform.registry import models
+from fewseg.platform.registry import models, names
 from fewseg.platform.signals import Interrupted, stop_requests
 from fewseg.platform.sweeps.sweep import check_counts, with_folds
 from fewseg.platform.tracking import provenance, tracker
@@ -68,6 +68,7 @@ class Training(TypedDict):
 def train(
     data: str | Path,
     *,
+    name: str | None = None,
     method: str | None = None,
     network: str | None = None,
     preset: str | None = None,
@@ -87,6 +88,7 @@ def train(
 def train(
     data: str | Path,
     *,
+    name: str | None = None,
     method: str | None = None,
     network: str | None = None,
     preset: str | None = None,
@@ -105,6 +107,7 @@ def train(
 def train(
     data: str | Path,
     *,
+    name: str | None = None,
     method: str | None = None,
     network: str | None = None,
     preset: str | None = None,
@@ -124,6 +127,7 @@ def train(
 
     Args:
         data: The data set: a folder or an s3:// prefix.
+        name: What to call the run. Other functions take it in place of the run's id.
         method: How to learn from unlabelled scans, such as "pict" or "supervised". By default the preset's.
         network: The architecture, such as "unet".
         preset: "default" (our best recipe), "quick" (minutes on a CPU) or "paper".
@@ -153,6 +157,7 @@ def train(
     options: dict[str, Any] = {"method": method, "network": network, "preset": preset, "labelled": labelled}
     options |= {"steps": steps, "seed": seed, "workers": workers, "settings": settings}
     s3.check_form(data)
+    names.check_name(name)
     sizing.check_minutes(minutes, steps)
     trust_typed(options, settings)
     spec = resolve_spec(data, config=config, find_model=models.model_folder, **options)
@@ -162,15 +167,17 @@ def train(
         raise FewsegError("--parallel runs the folds side by side. Add --folds; for one training, --workers does that.")
     if address := jobs.destination(address, detach):
         options["settings"] = {**(settings or {}), "network.start_from": spec.network.start_from}
-        arguments = {"data": spec.source, "minutes": minutes, "parallel": parallel, **options}
+        arguments = {"data": spec.source, "name": name, "minutes": minutes, "parallel": parallel, **options}
         return _at_home(jobs.submit("train", arguments, address=address, detach=detach, files={"config": config}))
     given = stated(config, **options)
     spec = resolve_spec(data, settings=given | sizing.for_the_cluster(given), find_model=models.model_folder)
+    spec = _pinned(spec)
     if folded:
         from fewseg.platform.sweeps.cross_validation import cross_validate, fitted
 
-        return _stored(cross_validate(fitted(spec, minutes) if minutes else spec, parallel))
-    return run_training(spec.model_copy(update={"steps": sizing.fitted_steps(spec, minutes)}) if minutes else spec)
+        return _stored(cross_validate(fitted(spec, minutes) if minutes else spec, parallel, name=name))
+    spec = spec.model_copy(update={"steps": sizing.fitted_steps(spec, minutes)}) if minutes else spec
+    return run_training(spec, name=name)
 
 
 def run_training(
@@ -227,7 +234,7 @@ def resume(
     Of a run that has finished, it returns the result.
 
     Args:
-        run: A run's id, its folder, or a runs:/ URI.
+        run: A run's name, the start of its id, its folder, or a runs:/ URI.
         workers: Go on with this many workers. By default, as many as before.
         address: A Ray cluster to run on, as http://HOST:8265. By default `RAY_ADDRESS`.
         detach: With a cluster, return as soon as it has accepted the job.
@@ -328,11 +335,9 @@ def _placed(spec: JobSpec, resources: Resources | None) -> Iterator[Resources | 
 
 
 def _pinned(spec: JobSpec) -> JobSpec:
-    """For `resume`, by when an alias in the registry may stand for another model."""
-    earlier = spec.network.start_from or ""
-    if not earlier.startswith("models:"):
-        return spec
-    return sizing.starting_from(spec, f"runs:/{models.run_id_of(earlier)}/model")
+    """By the time of a later fold or a `resume`, an alias or a run's name may stand for another model."""
+    run_id = spec.network.start_from and models.tracked_run(spec.network.start_from)
+    return sizing.starting_from(spec, f"runs:/{run_id}/model") if run_id else spec
 
 
 def _execute(

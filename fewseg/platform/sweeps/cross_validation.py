@@ -92,21 +92,29 @@ def fitted(spec: JobSpec, minutes: float) -> JobSpec:
     return spec.model_copy(update={"steps": sizing.sweep_steps(spec, minutes / count)})
 
 
-def cross_validate(spec: JobSpec, parallel: int | None = None, resumed: results.Record | None = None) -> str:
-    """Train the folds and, beside them, a model on all their labels. Returns that model's run, which has the scores."""
-    name = f"{PurePath(spec.source).name} {spec.method.name} seed {spec.seed}"
+def cross_validate(
+    spec: JobSpec, parallel: int | None = None, resumed: results.Record | None = None, name: str | None = None
+) -> str:
+    """Train the folds and, beside them, a model on all their labels. Returns that model's run, which has the scores.
+
+    A user's `name` is the cross-validation's while there is something to resume, and then the model's.
+    """
+    title = name or f"{PurePath(spec.source).name} {spec.method.name} seed {spec.seed}"
     with stoppable() as stop:
         grid = Grid(resumed["id"] if resumed else None)
-        validation = Folds(grid, spec, name, {})
+        validation = Folds(grid, spec, title, {})
         if resumed and resumed["key"] != validation.key:
             raise FewsegError(
                 f"The scans, labels or training code have changed since run {resumed['id']} began, so its folds "
                 "cannot be completed. Start anew with `fewseg train --folds`."
             )
-        final = grid.add(spec, name, {})
+        final = grid.add(spec, f"{title}, all labels", {})
         for note in validation.dataset.notes:
             say(note)
         with grid.slots(spec, parallel) as slots, validation.opened() as run:
+            if name:
+                run.rename(name)
+                run.log_tags(name=name)
             jobs.accept(run_id=run.id)
             grid.train("Cross-validation", run.id, slots, stop)
             if grid.failures:
@@ -119,6 +127,9 @@ def cross_validate(spec: JobSpec, parallel: int | None = None, resumed: results.
             warnings = list(dict.fromkeys([*outcome["warnings"], *scores["warnings"]]))
             with tracker.reopen(model) as trained:
                 trained.log_json("result.json", outcome | {"cross_validation": scores, "warnings": warnings})
+                if name:
+                    trained.rename(name)
+                    run.rename(f"{name}, {spec.data.folds} folds")
             run.log_tags(model=model)
     return model
 
@@ -132,4 +143,4 @@ def go_on(record: results.Record, workers: int | None) -> str:
     spec = validated(JobSpec, settings)
     if workers not in (None, spec.workers):
         raise FewsegError(f"--workers {workers}: all folds train alike, and these began with {spec.workers}. Drop it.")
-    return cross_validate(spec, resumed=record)
+    return cross_validate(spec, resumed=record, name=record["tags"].get("name"))

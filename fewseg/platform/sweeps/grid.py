@@ -1,5 +1,6 @@
 """A sweep whose trainings are known beforehand. It reuses those that have finished, and goes on with stopped ones."""
 
+import re
 from collections import defaultdict
 from contextlib import AbstractContextManager
 from typing import Any, TypedDict
@@ -12,7 +13,7 @@ from fewseg.platform.signals import StopRequest
 from fewseg.platform.sweeps.placement import Slots, slots_for
 from fewseg.platform.sweeps.runner import run_sweep
 from fewseg.platform.sweeps.sweep import Sweep, Trial, can_go_on, checked_data
-from fewseg.platform.tracking import provenance
+from fewseg.platform.tracking import provenance, store
 from fewseg.trainers.spec import JobSpec
 
 
@@ -67,8 +68,8 @@ class Grid(Sweep):
             self._stored[fingerprint] = defaultdict(list)
             for record in results.list_runs(kind="train", fingerprint=fingerprint):
                 self._stored[fingerprint][record["key"]].append(record)
-        # A name in the registry, or a folder, may stand for other weights by now.
-        fixed = not spec.network.start_from or spec.network.start_from.startswith("runs:/")
+        # A run's name, a name in the registry, or a folder may stand for other weights by now.
+        fixed = not spec.network.start_from or re.match(rf"runs:/+{store.RUN_ID.pattern}", spec.network.start_from)
         found = self._stored[fingerprint][key]
         return [record for record in found if fixed or (self._resumed and record["parent"] == self._resumed)]
 

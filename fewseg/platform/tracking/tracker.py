@@ -68,6 +68,9 @@ class Run:
         """Tags, under the prefix `fewseg.`."""
         self.journal.write("tags", values=_tags(values))
 
+    def rename(self, name: str) -> None:
+        self.journal.write("tags", values={"mlflow.runName": name})
+
     def log_file(self, path: Path) -> None:
         """Make an artifact of a file directly in `folder`."""
         self.journal.write("file", name=path.relative_to(self.folder).name)

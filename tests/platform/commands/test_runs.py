@@ -88,6 +88,17 @@ def test_a_run_is_found_by_its_name_or_the_start_of_its_id(make):
             runs.delete(nothing, yes=True)
 
 
+def test_a_named_run_may_start_from_its_namesake(make, phantoms, tiny):
+    first = make("pelvis", model=True)
+    shutil.copytree(phantoms, "pelvis")  # its data has that name too
+    job = tiny | {"steps": 1, "settings": tiny["settings"] | {"network.start_from": "pelvis"}}
+    for name in ("", " x", "a/b", "two\nlines", "--yes", "x" * 201, first, 5):
+        with pytest.raises(FewsegError, match="--name"):
+            fewseg.train("pelvis", name=name, **job)
+    shown = runs.show(fewseg.train("pelvis", name="pelvis", **job)["run_id"])
+    assert (shown["name"], shown["settings"]["network.start_from"]) == ("pelvis", f"runs:/{first}/model")
+
+
 def test_a_search_of_an_earlier_release_is_listed_shown_and_deleted_whole(home, monkeypatch):
     def command(*arguments):
         done = CliRunner().invoke(app, ["runs", *arguments], catch_exceptions=False)

@@ -44,11 +44,14 @@ def test_folds_survive_a_stop_and_a_failure_and_end_with_one_model_and_one_row(t
 
     monkeypatch.setattr(training, "run_job", unlucky)
     with pytest.raises(Interrupted, match="Repeat the command"):
-        fewseg.train(three, method="pict", **brief)
+        fewseg.train(three, name="three folded", method="pict", **brief)
     (stopped,) = results.list_runs(kind="folds", data="three")
     with pytest.raises(FewsegError, match=r"(?s)a fault.*repeat the command"):
-        fewseg.resume(stopped["id"])
-    result = fewseg.train(three, method="pict", **brief)
+        fewseg.resume("three folded")
+    result = fewseg.train(three, name="three folded", method="pict", **brief)
+    shown = fewseg.runs.show("three folded")
+    assert (shown["run_id"], shown["validation_dice"], shown["validation"]) == (result["run_id"], None, None)
+    assert shown["cross_validation_dice"] == shown["cross_validation"]["mean"]["dice"]
     assert begun == [(1, False), (2, False), (2, True), (None, False), (None, False)]
     assert fewseg.resume(stopped["id"]) == fewseg.resume(result["run_id"]) == json.loads(json.dumps(result))
 
