@@ -79,11 +79,12 @@ def comparison_view(result: Mapping[str, Any]) -> list[RenderableType]:
     view: list[RenderableType] = []
     for board in leaderboard.boards(result["rows"]):
         view.append(f"\n{reports.title(board)}")
-        for header, *lines in reports.grids(board, Console().width):
+        brief, keys = reports.abbreviated(board)
+        for header, *lines in reports.grids(brief, Console().width):
             grid = table(header, lines)
             for column in grid.columns:
                 column.overflow = "fold"  # variants differ in their last letters
             view.append(grid)
-        view += [reports.legend(board), *reports.notes(board)]
+        view += [reports.legend(board), *keys, *reports.notes(board)]
     view += [f"Failed: {failure['name']}. {failure['error']}" for failure in result["failed"]]
     return [*view, f"\n{result['trained']} trained, {result['reused']} reused.", *result["files"]]

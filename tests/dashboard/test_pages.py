@@ -84,7 +84,8 @@ def test_compare_ranks_one_split_and_explains_it(visit, stored):
     visitor.fresh.get_by_role("combobox", name="Data set").click()
     visitor.page.get_by_role("option").last.click()
     expect(rows).to_have_count(1)
-    expect(rows).to_contain_text("ict")
+    expect(rows).to_contain_text("ict (notes")
+    visitor.sees("Warning: ict trained on the labelled cases alone")
     visitor.page.goto(rows.get_by_role("link").get_attribute("href"))
     visitor.sees(stored.other["run_id"])  # on the run's page in MLflow
 
@@ -262,7 +263,7 @@ def test_damaged_and_half_finished_runs_leave_the_others_in_view(visit, stored, 
         expect(visitor.table("Running now")).to_contain_text("0 of ?")
         visitor.pick("Methods", "pict")  # rows that no other test has made the server keep
         expect(visitor.table("Leaderboard")).to_contain_text(percent(stored.runs["pict"]["test"]["mean"]["dice"]))
-        expect(visitor.fresh.locator(".notice")).to_contain_text("result.json is damaged")
+        expect(visitor.fresh.locator(".notice").last).to_contain_text("result.json is damaged")
         visitor.press("Runs", "tab")
         expect(visitor.page.get_by_test_id("stDataFrame")).to_contain_text("died without closing the run")
         visitor.press("Segmentations", "link")

@@ -106,9 +106,13 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
     tops = leaderboard.best(rows)
     best = [number for number, row in enumerate(wanted) if row in tops]
     parts.table("Leaderboard", lines, text=range(lines[0].index("Dice")), best=best, height=460)
-    parts.note(reports.legend(shown))
-    for note in reports.notes(shown):
-        (parts.notice if reports.is_warning(note) else parts.note)(note)
+    passed_over = bool(best) and any(row["labelled_only"] for row in shown)
+    parts.note(reports.legend(shown) + " Bold: the best of the rows whose method was really used." * passed_over)
+    notes = reports.notes(shown)
+    if warnings := list(filter(reports.is_warning, notes)):
+        parts.notice("\n".join(warnings))
+    for note in notes[len(warnings) :]:
+        parts.note(note)
     for fault in faults:
         parts.notice(fault)
     return shown

@@ -23,10 +23,9 @@ Block = tuple[int, str]
 """About how many lines it takes, and its source."""
 
 
-def floats(title: str, grids: Iterable[Grid], notes: Sequence[str]) -> str:
-    """The grids, each a header and rows, then the notes. What one page cannot hold goes on in another float."""
-    blocks = [block for grid in grids for block in _tabulars(grid)]
-    blocks += [(_lines(note, WIDTH), rf"{{\raggedright {_text(note)}\par}}") for note in notes]
+def floats(title: str, contents: Iterable[Grid | str]) -> str:
+    """Grids, each a header and rows, and notes. What one page cannot hold goes on in another float."""
+    blocks = [block for part in contents for block in ([_note(part)] if isinstance(part, str) else _tabulars(part))]
     parts = []
     for number, page in enumerate(_packed(blocks, _HEIGHT)):
         caption = _text(title + " (continued)" * bool(number))
@@ -34,6 +33,10 @@ def floats(title: str, grids: Iterable[Grid], notes: Sequence[str]) -> str:
         parts += [*(source for _, source in page), r"\end{table}"]
         parts += [r"\clearpage"] * ((number + 1) % _MOST_WAITING == 0)
     return "\n".join(parts) + "\n"
+
+
+def _note(text: str) -> Block:
+    return _lines(text, WIDTH), rf"{{\raggedright {_text(text)}\par}}\smallskip"
 
 
 def _text(plain: str) -> str:

@@ -17,8 +17,8 @@ from fewseg.platform.tracking.recipes import CODE, LABELS
 Grid = list[list[str]]
 
 _WARNING = "Warning: "
-# In characters: what a column takes beyond its text, and the room of a name in a narrow table and in the plot.
-_GAP, _NAME_WIDTH, _PLOTTED_NAME_WIDTH = 3, 24, 48
+# In characters: what a column takes beyond its text, a name's room in a narrow table, and a name that is long.
+_GAP, _NAME_WIDTH, _LONG_NAME = 3, 24, 48
 _INTERVALS = {"dice_interval": "dice", "gain_interval": "gain"}
 
 
@@ -81,19 +81,31 @@ def class_cells(board: Sequence[Row]) -> Grid:
     return _named(board, lines)
 
 
-def grids(board: Sequence[Row], width: int) -> Iterator[Grid]:
-    """`cells` and `class_cells`, each cut into tables of `width` characters that all begin with the rows' names.
+def abbreviated(board: Sequence[Row]) -> tuple[list[Row], list[str]]:
+    """For narrow tables: the rows with a key for the settings in each long name, and lines that spell the keys out."""
+    keys: dict[str, str] = {}
+    brief = []
+    for row in board:
+        method, _, settings = row["variant"].removesuffix("]").partition("[")
+        if settings and len(row["variant"]) > _LONG_NAME:
+            row = row | {"variant": f"{method} {keys.setdefault(settings, f'[S{len(keys) + 1}]')}"}
+        brief.append(row)
+    return brief, [f"{key} {_spaced(settings)}" for settings, key in keys.items()]
 
-    Long names are left to wrap.
-    """
-    named, widest = len(_name_keys(board)), max(_NAME_WIDTH, width // 3)
-    for grid in (cells(board), class_cells(board)):
-        sizes = [min(widest, max(map(len, column))) + _GAP for column in zip(*grid, strict=True)]
-        start = named
-        for end in range(named + 1, len(sizes) + 1):
-            if end == len(sizes) or sum(sizes[:named] + sizes[start : end + 1]) >= width:
-                yield [line[:named] + line[start:end] for line in grid]
-                start = end
+
+def grids(board: Sequence[Row], width: int) -> list[Grid]:
+    """`cells` and `class_cells`, each cut into tables of `width` characters that all begin with the rows' names."""
+    return [*_cut(board, cells(board), width), *_cut(board, class_cells(board), width)]
+
+
+def _cut(board: Sequence[Row], grid: Grid, width: int) -> Iterator[Grid]:
+    start = named = len(_name_keys(board))
+    widest = max(_NAME_WIDTH, width // 3)  # a longer name is left to wrap
+    sizes = [min(widest, max(map(len, column))) + _GAP for column in zip(*grid, strict=True)]
+    for end in range(named + 1, len(sizes) + 1):
+        if end == len(sizes) or sum(sizes[:named] + sizes[start : end + 1]) >= width:
+            yield [line[:named] + line[start:end] for line in grid]
+            start = end
 
 
 def csv(table: Sequence[Row]) -> str:
@@ -123,22 +135,10 @@ def markdown(table: Sequence[Row]) -> str:
 def latex(table: Sequence[Row]) -> str:
     parts = []
     for board in boards(table):
-        brief, keys = _abbreviated(board)
-        remarks = [legend(board), *keys, *notes(board)]
-        parts.append(latex_tables.floats(title(board), grids(brief, latex_tables.WIDTH), remarks))
+        brief, keys = abbreviated(board)
+        summary, classes = (_cut(brief, grid, latex_tables.WIDTH) for grid in (cells(brief), class_cells(brief)))
+        parts.append(latex_tables.floats(title(board), [*summary, legend(board), *keys, *notes(board), *classes]))
     return "".join(parts)
-
-
-def _abbreviated(board: Sequence[Row]) -> tuple[list[Row], list[str]]:
-    """The rows with a short key for the settings in each long name, and lines that spell the keys out."""
-    keys: dict[str, str] = {}
-    brief = []
-    for row in board:
-        method, _, settings = row["variant"].removesuffix("]").partition("[")
-        if settings and len(row["variant"]) > _NAME_WIDTH:
-            row = row | {"variant": f"{method} {keys.setdefault(settings, f'[S{len(keys) + 1}]')}"}
-        brief.append(row)
-    return brief, [f"{key} {settings}" for settings, key in keys.items()]
 
 
 def plot(table: Sequence[Row]) -> bytes:
@@ -182,7 +182,7 @@ def plot(table: Sequence[Row]) -> bytes:
 
 def _plotted_names(board: Sequence[Row]) -> list[str]:
     _, *lines = _named(board, [[]] * (len(board) + 1))
-    return [textwrap.fill(", ".join([*rest, f"{count} labelled"]), _PLOTTED_NAME_WIDTH) for count, *rest in lines]
+    return [textwrap.fill(", ".join([*rest, f"{count} labelled"]), _LONG_NAME) for count, *rest in lines]
 
 
 def documents(table: Sequence[Row]) -> dict[str, bytes]:
@@ -214,13 +214,19 @@ def _name_keys(board: Sequence[Row]) -> list[str]:
     return ["labelled", "variant"] + ["network"] * (len({row["network"] for row in board}) > 1)
 
 
+def _spaced(name: str) -> str:
+    """So that it wraps between its settings."""
+    return re.sub(r",(?=[\w.]+=)", ", ", name)
+
+
 def _remarks(row: Row) -> list[str]:
     return [_WARNING + warning for warning in row["warnings"]] + ([row["gain_note"]] if row["gain_note"] else [])
 
 
 def _numbered(board: Sequence[Row]) -> dict[str, int]:
     texts = dict.fromkeys(text for row in board for text in _remarks(row))
-    return {text: number for number, text in enumerate(texts, 1)}
+    warnings_first = sorted(texts, key=lambda text: not text.startswith(_WARNING))
+    return {text: number for number, text in enumerate(warnings_first, 1)}
 
 
 def _named(board: Sequence[Row], lines: Grid) -> Grid:
@@ -230,5 +236,5 @@ def _named(board: Sequence[Row], lines: Grid) -> Grid:
     for row in board:
         own = sorted(numbers[text] for text in _remarks(row))
         mark = f" (note{'s' * (len(own) > 1)} {', '.join(map(str, own))})" if own else ""
-        names.append([str(row[key]) + mark * (key == "variant") for key in keys])
+        names.append([_spaced(row[key]) + mark if key == "variant" else str(row[key]) for key in keys])
     return [name + line for name, line in zip(names, lines, strict=True)]
