@@ -15,7 +15,7 @@ from tests.trainers.test_formats import STORED, write_squares
 
 
 def assert_goes_on_from(folder: Path, data: Path, preset: str, **settings):
-    settings |= {"network.start_from": folder, "device": "cpu", "precision": "fp32"}
+    settings |= {"network.start_from": str(folder), "device": "cpu", "precision": "fp32"}
     spec = resolve_spec(data, method="supervised", preset=preset, settings=settings)
     prepared, earlier = inspect_job(spec), Model.load(folder)
     student = build_step(spec, prepared, Runtime.choose("cpu", "fp32")).method.student.eval()
@@ -31,10 +31,10 @@ def test_a_model_of_an_earlier_release_arrives_whole_under_any_preset(preset, tm
 
 
 def test_a_stride_stays_as_it_was_built_and_what_the_user_states_wins(tmp_path):
-    data, model = write_squares(tmp_path / "data"), tmp_path / "run" / "model"
+    data, model = write_squares(tmp_path / "data"), str(tmp_path / "run" / "model")
     settings = {"steps": 1, "network": {"width": 2, "stride_from": 40}, "plan.patch": [32, 32], "device": "cpu"}
     train(resolve_spec(data, method="supervised", preset="quick", settings=settings), tmp_path / "run")
-    assert json.loads((model / "model.json").read_text())["network"]["stride"] == 2
+    assert json.loads(Path(model, "model.json").read_text())["network"]["stride"] == 2
     assert resolve_spec(data, settings={"network.start_from": model, "plan.patch": [64, 64]}).network.stride == 1
 
     stated = resolve_spec(data, preset="paper", settings={"network": {"start_from": model, "width": 6}})

@@ -61,7 +61,7 @@ def method_class(name: str) -> type[Method]:
         return METHODS[name]
     if ":" not in name:
         raise FewsegError(unknown("method", name, METHODS))
-    return own_class("method", name, Method)  # type: ignore[type-abstract]
+    return own_class("method", name, Method)
 
 
 def check_pairing(method: str, network: str) -> None:
