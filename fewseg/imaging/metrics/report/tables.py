@@ -205,12 +205,11 @@ def _latex_row(row: Sequence[Cell]) -> str:
     """Each interval goes on a line beneath its figure, and a long name may break, so that the table fits a page."""
     words = (re.findall(r"[^_]{1,11}_?|_", word) for word in row[0][0].split())
     name = " ".join(r"\allowbreak{}".join(map(latex_text, pieces)) for pieces in words)
-    lines = []
-    for depth in range(max(map(len, row))):
-        cells = (latex_text(cell[depth]) if cell[depth:] else "" for cell in row[1:])
-        figures = [re.sub(r"-(?=\d)", "$-$", cell) for cell in cells]
-        lines.append(" & ".join(["" if depth else rf"\raggedright {name}", *figures]) + r" \\")
-    return "\n".join(lines)
+    cells = [rf"\raggedright {name}"]
+    for cell in row[1:]:
+        lines = r"\\".join(re.sub(r"-(?=\d)", "$-$", latex_text(line)) for line in cell)
+        cells.append(rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{lines}\end{{tabular}}" if cell[1:] else lines)
+    return " & ".join(cells) + r" \\"
 
 
 def latex(report: Report) -> str:
@@ -221,7 +220,7 @@ def latex(report: Report) -> str:
             caption = f"{one.title}, continued." if start else f"{one.title}. {basis(report)} {one.legend}"
             parts += [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"]
             parts += [rf"\caption{{{latex_text(caption)}}}", r"\smallskip"]
-            parts += [rf"\begin{{tabular}}{{p{{6em}}{'r' * len(one.header[1:])}}}", r"\hline"]
+            parts += [rf"\begin{{tabular}}{{p{{8em}}{'r' * len(one.header[1:])}}}", r"\hline"]
             parts += [_latex_row(one.header), r"\hline", *map(_latex_row, one.rows[start : start + _ROWS_ON_A_PAGE])]
             parts += [r"\hline", r"\end{tabular}", r"\end{table}"]
     return "\n".join(parts) + "\n"
