@@ -1,3 +1,6 @@
+from collections.abc import Iterator
+from operator import itemgetter
+from statistics import median
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
@@ -24,11 +27,12 @@ def predict(
     dicom_seg: Annotated[bool, typer.Option("--dicom-seg", help="For DICOM scans, also write a DICOM SEG.")] = False,
     volumes: Annotated[bool, typer.Option("--volumes", help="Also write each class's volume to volumes.csv.")] = False,
     meshes: Annotated[bool, typer.Option("--meshes", help="Also write each class's surface.")] = False,
+    review: Annotated[bool, typer.Option("--review", help="Also write review.html: overlays, worst first.")] = False,
     address: options.Address = None,
     detach: options.Detach = False,
     as_json: Json = False,
 ) -> None:
-    """Label scans with a trained model."""
+    """Label scans with a trained model, and say which results to check."""
     from fewseg.platform.commands import prediction
 
     result = prediction.predict(
@@ -46,17 +50,29 @@ def predict(
         dicom_seg=dicom_seg,
         volumes=volumes,
         meshes=meshes,
+        review=review,
     )
     if "outputs" not in result:
         return emit(result, as_json, options.detached_view(result))
     result = cast("Predictions", result)
-    done, failed = len(result["outputs"]), result["failed"]
-    extras = f", with {len(result['extras'])} more files," if result["extras"] else ""
-    emit(result, as_json, f"Wrote the label maps of {done} of {done + len(failed)} scans{extras} to {out}")
+    failed = result["failed"]
     for case in result["cases"]:
         if case["output"] and case["flags"]:
             warn(f"{case['case']}: {' '.join(case['flags'])}")
     for failure in failed:
         named = failure["input"] in failure["error"]
         say(f"Error: {failure['error']}" if named else f"Error: {failure['input']}: {failure['error']}", "red")
+    emit(result, as_json, "\n".join(_closing(result, out, review)))
     raise typer.Exit(2 if failed else 0)
+
+
+def _closing(result: "Predictions", out: str, review: bool) -> Iterator[str]:
+    done = [case for case in result["cases"] if case["output"]]
+    extras = f", with {len(result['extras'])} more files," if result["extras"] else ""
+    yield f"Wrote the label maps of {len(done)} of {len(result['cases'])} scans{extras} to {out}"
+    if done:
+        worst, middle = min(done, key=itemgetter("estimated_dice")), median(case["estimated_dice"] for case in done)
+        lowest = f" (median), down to {worst['estimated_dice']:.2f} ({worst['case']})" * (len(done) > 1)
+        yield f"Estimated Dice: {middle:.2f}{lowest}. {result['basis']}"
+        how = f"open {result['extras'][-1]}" if review else "repeat this with --review, or run `fewseg ui`"
+        yield f"Flagged: {sum(bool(case['flags']) for case in done)}. To look through them all, worst first, {how}"

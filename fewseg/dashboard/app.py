@@ -3,9 +3,9 @@
 import streamlit as st
 
 from fewseg.dashboard import parts, style
-from fewseg.dashboard.views import compare, search, segmentations, spectral
+from fewseg.dashboard.views import compare, review, search, segmentations, spectral
 
-PAGES = {"Compare": compare, "Segmentations": segmentations, "Search": search, "Spectral": spectral}
+PAGES = {"Compare": compare, "Segmentations": segmentations, "Review": review, "Search": search, "Spectral": spectral}
 
 
 def main() -> None:

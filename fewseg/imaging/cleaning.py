@@ -16,6 +16,8 @@ class Piece:
     index: int
     """Its class."""
     voxels: int
+    doubtful: bool
+    """Otherwise it was only small."""
 
 
 def remove_stray_pieces(
@@ -33,9 +35,10 @@ def remove_stray_pieces(
         pieces, sizes = connected_pieces(mask)
         owners, largest = pieces[mask] - 1, sizes.argmax()
         means = np.bincount(owners, certainty[box][mask]) / sizes
-        stray = (sizes < SMALL * sizes[largest]) | (means < DOUBTFUL * means[largest])
+        doubtful = means < DOUBTFUL * means[largest]
+        stray = doubtful | (sizes < SMALL * sizes[largest])
         values = np.where(stray, 0, index if spared_as is None else spared_as)
         values[largest] = index
         labels[box][mask] = values[owners]
-        removed += [Piece(index, int(size)) for size in sizes[stray]]
+        removed += [Piece(index, int(sizes[piece]), bool(doubtful[piece])) for piece in np.flatnonzero(stray)]
     return removed

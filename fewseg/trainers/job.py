@@ -3,6 +3,7 @@
 import shutil
 import time
 from bisect import bisect_left
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from fewseg.trainers.engine.checkpoint import Progress, fingerprints, load_check
 from fewseg.trainers.engine.loop import Loop
 from fewseg.trainers.engine.pace import Pace
 from fewseg.trainers.engine.reporting import Facts, Reporter
+from fewseg.trainers.inference.calibration import Calibration
+from fewseg.trainers.inference.finishing import with_references
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.scoring import closing_scores
 from fewseg.trainers.methods import method_class
@@ -86,7 +89,10 @@ def run_job(
             # Left by an attempt at this same run that ended while scoring.
             shutil.rmtree(folder / "model", ignore_errors=True)
             model.save(folder / "model")
-        scores = closing_scores(model, dataset, spec.scoring, folder / "validation.png")
+        model = with_references(model, dataset)
+        scores, pairs = closing_scores(model, dataset, spec.scoring, folder / "validation.png")
+        if workers.rank() == 0:
+            replace(model, calibration=Calibration.fit(pairs, len(dataset.classes) - 1)).save_record(folder / "model")
     reporter.picture(folder / "validation.png")
     return {
         "model": str(folder / "model"),

@@ -19,4 +19,4 @@ def test_a_second_piece_goes_only_if_small_or_doubtful(length, certainty, spared
     expected[0, 0, 60 : 60 + length] = becomes
     removed = remove_stray_pieces(labels, certainties, (1,), spared_as)
     assert (labels == expected).all()
-    assert removed == [Piece(1, length)] * (becomes == 0)
+    assert removed == [Piece(1, length, doubtful=certainty < 0.9)] * (becomes == 0)

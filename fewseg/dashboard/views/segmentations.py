@@ -21,9 +21,10 @@ from fewseg.imaging.render.meshes import volumes
 from fewseg.platform.registry import models
 from fewseg.platform.results import Record
 from fewseg.platform.ui import overview, uploads
-from fewseg.trainers.inference.flags import misfits, removals
+from fewseg.trainers.inference.flags import misfits
 
 if TYPE_CHECKING:
+    from fewseg.trainers.inference.estimate import Estimate
     from fewseg.trainers.inference.model import Model
 
 MOST_MODELS = 4
@@ -58,6 +59,7 @@ class Subject:
     def segmented(self, run_id: str, kind: str = "labels") -> np.ndarray:
         """A model's "labels" or "uncertainty"."""
         if (run_id, kind) not in self._known:
+            from fewseg.trainers.inference.estimate import estimate
             from fewseg.trainers.runtime import explain_out_of_memory
 
             model = _model(run_id)
@@ -65,13 +67,12 @@ class Subject:
             with st.spinner("Segmenting", show_time=True), _ONE_AT_A_TIME, explain_out_of_memory("Crop the scan."):
                 result = model.segment(self.scan, tta=enhanced, clean=enhanced, uncertainty=kind == "uncertainty")
                 self._known[run_id, "labels"], self._known[run_id, kind] = result.labels, getattr(result, kind)
-            self._known[run_id, "removed"] = removals(result.removed, self.scan.grid, model.classes)
+            self._known[run_id, "estimate"] = estimate(model, result, self.scan.grid)
         return self._known[run_id, kind]
 
-    def removed(self, run_id: str) -> list[str]:
-        """What cleaning took from a model's labels."""
+    def estimate(self, run_id: str) -> "Estimate":
         self.segmented(run_id)
-        return self._known[run_id, "removed"]
+        return self._known[run_id, "estimate"]
 
     def report(self, run_id: str) -> Scores:
         assert self.truth is not None
@@ -223,7 +224,7 @@ def _show(subject: Subject, runs: dict[str, str]) -> None:
     for title, run_id in runs.items():
         if truth is not None and subject.voxels in _model(run_id).learnt.labelled:
             st.text(f"{title} was trained on this case, so its scores here overstate its accuracy.")
-        for sentence in subject.removed(run_id):
+        for sentence in subject.estimate(run_id).flags:
             st.text(f"{title}: {sentence}")
 
 
@@ -245,8 +246,11 @@ def _slices(
     slices = viewing.Slices(image, scan.grid, plane, panels, window, truth, outline, focus)
     captions = [("Image", "")] + [("Truth", "")] * (truth is not None)
     for title, run_id in runs.items():
-        dice = None if truth is None else subject.report(run_id)["mean"]["dice"]
-        captions.append((title, "" if dice is None else f"Dice {100 * dice:.1f}"))
+        if truth is None:
+            captions.append((title, f"estimated Dice {100 * subject.estimate(run_id).dice:.0f}"))
+        else:
+            dice = subject.report(run_id)["mean"]["dice"]
+            captions.append((title, "" if dice is None else f"Dice {100 * dice:.1f}"))
     viewer.show_slices(slices, captions, f"{place} {plane}", slices.key_slice(labels[0]))
 
 

@@ -51,9 +51,12 @@ def write_surfaces(indices: np.ndarray, grid: Grid, classes: ClassTable, name: s
 
 
 def volumes(indices: np.ndarray, grid: Grid, classes: ClassTable) -> list[dict[str, Any]]:
-    """A row for each class, with "ml" None where the voxels have no known volume."""
+    return volumes_of([int(np.count_nonzero(indices == index)) for index in range(1, len(classes))], grid, classes)
+
+
+def volumes_of(counts: list[int], grid: Grid, classes: ClassTable) -> list[dict[str, Any]]:
+    """A row for each foreground class, with "ml" None where the voxels have no known volume."""
     voxel = grid.voxel_ml
-    counts = [int(np.count_nonzero(indices == index)) for index in range(1, len(classes))]
     return [
         {"value": value, "class": name, "voxels": count, "ml": voxel and round(count * voxel, 4)}
         for value, name, count in zip(classes.values[1:], classes.names[1:], counts, strict=True)

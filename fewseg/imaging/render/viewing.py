@@ -45,6 +45,18 @@ def upright(array: np.ndarray, grid: Grid, plane: str) -> tuple[np.ndarray, Grid
     return reordered(array, grid, order, [False, head_down, False])
 
 
+def acquired_plane(grid: Grid) -> str:
+    """The plane that shows a scan best: that of its only slice, or of its clearly thickest ones, or else the axial."""
+    blank = np.broadcast_to(np.uint8(0), grid.shape)
+    grids = {plane: upright(blank, grid, plane)[1] for plane in PLANES}
+
+    def thickness(plane: str) -> tuple[bool, float]:
+        step = (grids[plane].spacing or (1,))[0]
+        return grids[plane].shape[0] == 1, step * (1.5 if plane == "axial" else 1)
+
+    return max(PLANES, key=thickness)
+
+
 def errors(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The kind of each wrong voxel, as in `ERRORS`."""
     kinds = [truth == IGNORE, found == truth, found == 0, truth == 0]

@@ -137,7 +137,7 @@ def _renamed(value: Any, stand_in: str, url: str) -> Any:
         return {key: _renamed(inner, stand_in, url) for key, inner in value.items()}
     if isinstance(value, list):
         return [_renamed(inner, stand_in, url) for inner in value]
-    return value and value.replace(stand_in, url)
+    return value.replace(stand_in, url) if isinstance(value, str) else value
 
 
 def _places(inputs: Place | Iterable[Place]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from fewseg.platform import s3
 from fewseg.platform.on_ray import cluster, jobs
 from fewseg.platform.on_ray.report_queue import pack, unpack
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.out_folder import OutFolder, Receipt
+from fewseg.trainers.inference.out_folder import OutFolder, Receipt, plain
 from fewseg.trainers.inference.predict import Failure, PredictOptions, label_scan
 from fewseg.trainers.runtime import reuse_freed_memory
 from fewseg.trust import trust_modules, trusted_modules
@@ -53,7 +53,8 @@ def spread(model: Model, places: Sequence[str], out: OutFolder, options: Predict
             index = pending.pop(done)
             try:
                 record, files = ray.get(done)
-                records[index] = _keep(record, files, out)
+                here = replace(record, source=plain(items[index].source))  # each node has its own copy of S3's scans
+                records[index] = _keep(here, files, out)
             except (FewsegError, OSError, ray.exceptions.RayError) as error:
                 records[index] = Failure(items[index], str(getattr(error, "cause", error)))
     return [records[index] for index in range(len(items))]

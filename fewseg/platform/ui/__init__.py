@@ -3,6 +3,7 @@
 servers         `ui`
 mlflow_ui       the MLflow UI on loopback
 overview        stored runs, arranged for browsing
+predictions     the folders that `predict` wrote
 uploads         files that a visitor sends
 spectral_views  a spectral result, arranged for a visitor
 """

@@ -1,14 +1,11 @@
 """What a user must be told about a scan and its label map, in sentences."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
-from fewseg.imaging.cleaning import Piece
 from fewseg.imaging.data.profile import ChannelProfile, Profile
 from fewseg.imaging.data.traits import Traits
 from fewseg.imaging.geometry import Grid
@@ -16,7 +13,11 @@ from fewseg.imaging.naming import counted
 from fewseg.imaging.planning.plan import Plan
 
 if TYPE_CHECKING:
-    from fewseg.trainers.inference.model import Model
+    from fewseg.trainers.inference.model import Model, Segmentation
+
+# As shares of what was kept. Many good label maps lose doubtful pieces, and a flag on each would hide those that
+# matter. A piece that the model was sure of may be real.
+_NOTABLE_IF_SURE, _NOTABLE = 0.02, 0.2
 
 
 class HeldBack(FewsegError):
@@ -44,21 +45,21 @@ def guesses(plan: Plan, grid: Grid) -> list[str]:
     return []
 
 
-def removals(pieces: Sequence[Piece], grid: Grid, classes: ClassTable) -> list[str]:
-    """A sentence for each class from which cleaning took something."""
-    sizes = defaultdict(list)
-    for piece in pieces:
-        sizes[piece.index].append(piece.voxels)
+def removals(result: "Segmentation", grid: Grid, classes: ClassTable) -> list[str]:
+    """A sentence for each class from which cleaning took enough to be worth a look."""
 
     def amount(voxels: int) -> str:
         ml = grid.voxel_ml and np.format_float_positional(voxels * grid.voxel_ml, 3, fractional=False, trim="-")
         return f"{ml} ml" if ml else counted(voxels, "voxel")
 
-    return [
-        f"Cleaning removed {counted(len(found), 'small or doubtful piece')} of {classes.names[index]}: "
-        f"{amount(sum(found))}."
-        for index, found in sizes.items()
-    ]
+    found = []
+    for name, kept, pieces in zip(classes.names[1:], result.voxels, result.removed_by_class, strict=True):
+        taken, sure = sum(one.voxels for one in pieces), sum(one.voxels for one in pieces if not one.doubtful)
+        if taken > _NOTABLE * kept or sure > _NOTABLE_IF_SURE * kept:
+            found.append(
+                f"Cleaning removed {counted(len(pieces), 'small or doubtful piece')} of {name}: {amount(taken)}."
+            )
+    return found
 
 
 def profile_from_plan(plan: Plan) -> Profile:

@@ -14,7 +14,8 @@ from fewseg.imaging.data.traits import traits_of
 from fewseg.imaging.geometry import times
 from fewseg.imaging.io.in_memory import read_in_memory
 from fewseg.settings import Settings, validated
-from fewseg.trainers.inference.flags import guesses, removals, require_fit
+from fewseg.trainers.inference.estimate import estimate
+from fewseg.trainers.inference.flags import require_fit
 from fewseg.trainers.runtime import explain_out_of_memory
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def label_image(model: "Model", image: Any, spacing: Spacing, *, may_guess: bool
     causes = require_fit(model, traits_of(scan), chosen.force, "set force to True")
     with explain_out_of_memory("Crop the scan."):
         result = model.segment(scan, **chosen.model_dump(exclude={"force"}))
-    for flag in (*causes, *guesses(model.plan, scan.grid), *removals(result.removed, scan.grid, model.classes)):
+    for flag in (*causes, *estimate(model, result, scan.grid).flags):
         warn(flag)
     values = model.classes.decode(result.labels)
     note(origin_of(values, scan.grid, voxel_digest(scan.array, scan.grid), model.learnt))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from fewseg import __version__
 from fewseg.errors import FewsegError
 from fewseg.files import atomic
-from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.classes import ClassTable, runs
 from fewseg.imaging.cleaning import Piece, remove_stray_pieces
 from fewseg.imaging.data.learnt import Learnt
 from fewseg.imaging.data.profile import Profile
@@ -22,9 +23,12 @@ from fewseg.imaging.geometry import Scan
 from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.prepare import SLAB_VOXELS, prepare_image
 from fewseg.trainers.data.resample import along, resize, restack, span, weights
+from fewseg.trainers.inference.calibration import Calibration
 from fewseg.trainers.inference.flags import profile_from_plan
 from fewseg.trainers.inference.in_memory import Image, Spacing, label_image
+from fewseg.trainers.inference.references import References
 from fewseg.trainers.inference.sliding_window import OVERLAP, Segmenter
+from fewseg.trainers.inference.study import Study
 from fewseg.trainers.networks import Frame, NetworkSettings, build_network, network_options
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.tensor_files import read_tensors, storable, write_tensors
@@ -34,8 +38,9 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class Segmentation:
-    """All on the scan's own grid."""
+    """All but the `study` is on the scan's own grid."""
 
+    study: Study
     labels: np.ndarray
     """Class indices (z, y, x); `ClassTable.decode` gives the user's values."""
     probabilities: np.ndarray | None = None
@@ -44,6 +49,16 @@ class Segmentation:
     """Entropy of the probabilities, from 0 (sure) to 1 (all classes alike)."""
     removed: list[Piece] = field(default_factory=list)
     """What cleaning took away."""
+
+    @cached_property
+    def voxels(self) -> np.ndarray:
+        """Of each foreground class."""
+        return np.bincount(*runs(self.labels.reshape(-1)), 1 + len(self.study.shares))[1:].astype(int)
+
+    @property
+    def removed_by_class(self) -> list[list[Piece]]:
+        """For each foreground class."""
+        return [[piece for piece in self.removed if piece.index == 1 + column] for column in range(len(self.voxels))]
 
 
 def frame_of(plan: Plan, classes: ClassTable) -> Frame:
@@ -63,18 +78,28 @@ class Model:
     """What its training scans were like."""
     learnt: Learnt = field(default_factory=Learnt, repr=False)
     """Whom it and its ancestors were trained on."""
+    references: References = field(default_factory=References, repr=False)
+    """What is usual for its training scans, and for its labels of them."""
+    calibration: Calibration = field(default_factory=Calibration, repr=False)
+    """How its estimates of Dice were adjusted on held-out cases."""
     _segmenters: dict[tuple[bool, float], Segmenter] = field(default_factory=dict, init=False, repr=False)
 
     def save(self, folder: Path) -> None:
-        parts = {"network": self.settings, "plan": self.plan, "classes": self.classes}
-        parts |= {"profile": self.profile, "learnt": self.learnt}
-        record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
         with atomic(folder) as draft:
             draft.mkdir()
             write_tensors(draft / "weights.safetensors", self.network.state_dict())
-            record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
-            record["precision"] = self.runtime.precision
-            (draft / "model.json").write_text(json.dumps(record, indent=2))
+            self.save_record(draft)
+
+    def save_record(self, folder: Path) -> None:
+        """All but the weights."""
+        parts = {"network": self.settings, "plan": self.plan, "classes": self.classes}
+        parts |= {"profile": self.profile, "learnt": self.learnt}
+        parts |= {"references": self.references, "calibration": self.calibration}
+        record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
+        record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
+        record["precision"] = self.runtime.precision
+        with atomic(folder / "model.json") as draft:
+            draft.write_text(json.dumps(record, indent=2))
 
     @classmethod
     def load(cls, folder: str | Path) -> "Model":
@@ -96,7 +121,8 @@ class Model:
             runtime = Runtime.choose(precision="fp32" if scored_in == "fp32" else "auto")
             profile = Profile(**record["profile"]) if "profile" in record else profile_from_plan(plan)
             learnt = Learnt(**record.get("learnt", {}))
-            return cls(network.eval(), settings, plan, classes, record["job"], runtime, profile, learnt)
+            estimating = References(**record.get("references", {})), Calibration(**record.get("calibration", {}))
+            return cls(network.eval(), settings, plan, classes, record["job"], runtime, profile, learnt, *estimating)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
 
@@ -160,21 +186,22 @@ class Model:
         overlap: float | None = None,
     ) -> Segmentation:
         grid, count = scan.grid, len(self.classes)
+        image = prepare_image(scan, self.plan)
         result = Segmentation(
+            Study(image.numpy()),
             np.zeros(grid.shape, np.uint8),
             np.zeros((count, *grid.shape), np.float16) if probabilities else None,
             np.zeros(grid.shape, np.float16) if uncertainty else None,
         )
         if result.probabilities is not None:
             result.probabilities[0] = 1  # Outside a centre crop.
-        image = prepare_image(scan, self.plan)
         shape = self.plan.extent(grid)[0]
         labels, certainty = np.zeros(shape, np.uint8), np.zeros(shape, np.float16)
         segmenter = self._segmenter(tta, OVERLAP if overlap is None else overlap)
         depth = max(1, 2 * SLAB_VOXELS // (count * math.prod(shape[1:])))
         rows, columns = (weights(old, new) for old, new in zip(image.shape[2:], shape[1:], strict=True))
         start = 0
-        for slab in restack(segmenter.probabilities(image), image.shape[1], shape[0], depth):
+        for slab in restack(result.study.watch(segmenter.probabilities(image)), image.shape[1], shape[0], depth):
             slices = slice(start, start := start + slab.shape[1])
             _paint(labels[slices], certainty[slices], slab, rows, columns)
             if probabilities or uncertainty:

@@ -8,19 +8,36 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+import numpy as np
 from filelock import FileLock
 
-from fewseg.files import append_line, csv_text, digest, home, read_lines, staging
+from fewseg.errors import FewsegError
+from fewseg.files import append_line, digest, home, read_lines, staging
+from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.data.inspection import digest_of, voxel_digest
 from fewseg.imaging.data.own_output import Origin, note
-from fewseg.imaging.geometry import Grid
+from fewseg.imaging.geometry import Grid, Scan
+from fewseg.imaging.io.labels import read_label
 from fewseg.imaging.io.reading import Input, read_scan
-from fewseg.imaging.io.sources import stamp_of
+from fewseg.imaging.io.sources import Source, stamp_of
 from fewseg.imaging.io.writing import output_path, refuse_existing
+
+
+class PredictedClass(TypedDict):
+    value: int
+    """Its label value."""
+    name: str
+    voxels: int
+    ml: float | None
+    """None if the scan states no spacing."""
+    estimated_dice: float | None
+    """None if the class is not in the label map, and need not be."""
+    removed_voxels: int
+    """What cleaning took away."""
 
 
 @dataclass(frozen=True)
@@ -32,28 +49,71 @@ class Receipt:
     """Its `scan_key`."""
     stamp: str
     """Its `stamp`, which spares reading it again."""
+    source: dict[str, Any]
+    """Where it was read, as `plain` gives it."""
     output: str
     extras: list[str]
     kinds: list[str]
     """The options that asked for `extras`."""
     files: dict[str, str]
     """The checksum of every file, also of those that only hold a header's voxels."""
-    volumes: list[dict[str, Any]]
+    estimated_dice: float
+    rows: list[PredictedClass]
     flags: list[str]
+    basis: str
+    """What the estimate rests on."""
     origin: Sequence[Any]
+
+    @property
+    def scan_source(self) -> Source:
+        spacing = self.source["spacing"] and tuple(self.source["spacing"])
+        return replace(Source(**self.source), paths=tuple(map(Path, self.source["paths"])), spacing=spacing)
+
+    @property
+    def classes(self) -> ClassTable:
+        values, names = zip((0, "background"), *((row["value"], row["name"]) for row in self.rows), strict=True)
+        return ClassTable(values=values, names=names)
+
+
+@dataclass(frozen=True)
+class Contents:
+    receipts: list[Receipt]
+    failures: dict[str, str]
+    """The cases that got no label map, each with the cause."""
+
+    @property
+    def worst_first(self) -> list[Receipt]:
+        return sorted(self.receipts, key=lambda receipt: (receipt.estimated_dice, receipt.output))
+
+    @property
+    def basis(self) -> str:
+        return " ".join(dict.fromkeys(receipt.basis for receipt in self.receipts))
+
+
+def plain(source: Source) -> dict[str, Any]:
+    paths = [str(path.absolute()) for path in source.paths]
+    return vars(source) | {"paths": paths, "spacing": source.spacing and list(source.spacing)}
 
 
 def scan_key(voxels: str, grid: Grid) -> str:
     return digest_of(voxels, grid.as_dict())
 
 
-def stamp(item: Input) -> str:
-    return digest(stamp_of(item.source), item.source)
+def _key_of(scan: Scan) -> str:
+    return scan_key(voxel_digest(scan.array, scan.grid), scan.grid)
+
+
+def stamp(source: Source) -> str:
+    return digest(stamp_of(source), source)
 
 
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def _logs() -> Path:
+    return home() / "predictions" / "folders"
 
 
 def _publish(draft: Path, path: Path) -> None:
@@ -69,43 +129,57 @@ def _publish(draft: Path, path: Path) -> None:
 class OutFolder:
     """`recipe` stands for the model and the options that decide the labels; `kinds` are the extras wanted.
 
+    Without a `recipe`, the folder is only read, and the work of every model counts.
     If `path` only stands in for the prefix `url`, `fetch` gives a local copy of an object that is there already.
     """
 
     def __init__(
         self,
         path: Path,
-        recipe: str,
-        kinds: Collection[str],
+        recipe: str | None = None,
+        kinds: Collection[str] = (),
         url: str | None = None,
         fetch: Callable[[str], Path] | None = None,
     ) -> None:
         self.path, self._recipe, self._kinds, self._fetch = path, recipe, set(kinds), fetch
-        self._log = home() / "predictions" / f"{digest(url or path.resolve())}.jsonl"
-        self._log.parent.mkdir(exist_ok=True)
+        self._place = url or str(path.resolve())
+        self._log = _logs() / f"{digest(self._place)}.jsonl"
+        self._log.parent.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self._log.with_suffix(".lock"))
         self._receipts: dict[str, list[Receipt]] = defaultdict(list)
-        self._tables: set[str] = set()
+        self._summaries: set[str] = set()
+        self._failures: dict[str, str] = {}
         self._size = 0
+
+    @property
+    def version(self) -> int:
+        """Grows with all that a command records."""
+        return self._log.stat().st_size if self._log.exists() else 0
+
+    def _record(self, **line: Any) -> None:
+        append_line(self._log, {"recipe": self._recipe, "folder": self._place, **line})
 
     def _refresh(self) -> None:
         """Take in what this and other commands have recorded."""
-        size = self._log.stat().st_size if self._log.exists() else 0
-        if size != self._size:
+        if (size := self.version) != self._size:
             self._size, self._receipts = size, defaultdict(list)
             for line in read_lines(self._log):
-                if line.pop("recipe") != self._recipe:
+                if self._recipe not in (None, line["recipe"]):
                     continue
-                if "table" in line:
-                    self._tables.add(line["table"])
+                if "summary" in line:
+                    self._summaries.add(line["summary"])
+                elif "failed" in line:
+                    self._failures[line["failed"]] = line["error"]
                 else:
-                    self._receipts[line["output"]].append(Receipt(**line))
+                    receipt = Receipt(**line["receipt"])
+                    self._receipts[receipt.output].append(receipt)
+
+    def _local(self, name: str) -> Path:
+        path = self.path / name
+        return self._fetch(name) if self._fetch and not path.stat().st_size else path
 
     def _checksum(self, name: str) -> str | None:
-        path = self.path / name
-        if not path.is_file():
-            return None
-        return checksum(self._fetch(name) if self._fetch and not path.stat().st_size else path)
+        return checksum(self._local(name)) if (self.path / name).is_file() else None
 
     def _vouching(self, output: str) -> list[Receipt]:
         """The receipts of the label map that is there now."""
@@ -120,15 +194,17 @@ class OutFolder:
             return None
         self._refresh()
         receipts = self._vouching(path.relative_to(self.path).as_posix())
-        if receipts and receipts[-1].stamp != stamp(item):
-            scan = read_scan(item.source)
-            key = scan_key(voxel_digest(scan.array, scan.grid), scan.grid)
+        if receipts and receipts[-1].stamp != stamp(item.source):
+            key = _key_of(read_scan(item.source))
             receipts = [receipt for receipt in receipts if receipt.scan == key]
         if not receipts:
             refuse_existing(path)
         for receipt in reversed(receipts):
             others = receipt.files.keys() - {receipt.output}
             if self._kinds <= {*receipt.kinds} and all(self._checksum(name) == receipt.files[name] for name in others):
+                if receipt.source != plain(item.source):  # the scan has moved
+                    receipt = replace(receipt, source=plain(item.source), stamp=stamp(item.source))
+                    self._record(receipt=asdict(receipt))
                 return receipt
         return None
 
@@ -144,29 +220,56 @@ class OutFolder:
                     refuse_existing(self.path / name)
             receipt = replace(receipt, files=receipt.files | taken)
             note(Origin(*receipt.origin))
-            append_line(self._log, {"recipe": self._recipe, **asdict(receipt)})
+            self._record(receipt=asdict(receipt))
             # The label map comes last, so that it means that its scan is done.
             for name in sorted(receipt.files.keys() - taken.keys(), key=receipt.output.__eq__):
                 _publish(stage / name, self.path / name)
         return receipt
 
-    def write_volumes(self, done: Sequence[Receipt]) -> Path:
-        """One table of this recipe's label maps in the folder. It replaces an earlier one that nobody has edited."""
+    def note_failure(self, case: str, error: str) -> None:
+        self._record(failed=case, error=error)
+
+    def contents(self, done: Sequence[Receipt] = ()) -> Contents:
+        """What all commands have left here, but for label maps that were edited since. `done` is not checked again."""
+        self._refresh()
+        known = {receipt.output: [receipt] for receipt in done}
+        present = (known.get(output) or self._vouching(output) for output in self._receipts)
+        receipts = [found[-1] for found in present if found]
+        labelled = {receipt.case for receipts in self._receipts.values() for receipt in receipts}
+        return Contents(receipts, {case: error for case, error in self._failures.items() if case not in labelled})
+
+    def write_summary(self, name: str, make: Callable[[Contents], bytes], done: Sequence[Receipt]) -> Path:
+        """One file on the whole folder, such as a table. It replaces an earlier one that nobody has edited."""
         with self._lock, staging(self.path) as stage:
-            self._refresh()
-            known = {receipt.output: [receipt] for receipt in done}
-            present = (known.get(output) or self._vouching(output) for output in self._receipts)
-            rows = [{"case": found[-1].case, **row} for found in present if found for row in found[-1].volumes]
-            (draft := stage / "volumes.csv").write_text(csv_text(rows), encoding="utf-8-sig")
+            (draft := stage / name).write_bytes(make(self.contents(done)))
             new = checksum(draft)
-            append_line(self._log, {"recipe": self._recipe, "table": new})
-            for name in chain(["volumes.csv"], (f"volumes-{number}.csv" for number in count(2))):
-                found = self._checksum(name)
-                if not os.path.lexists(self.path / name):
-                    _publish(draft, self.path / name)
-                elif found in self._tables - {new} and not self._fetch:
-                    draft.replace(self.path / name)
+            self._record(summary=new)
+            for free in chain([name], (f"{draft.stem}-{number}{draft.suffix}" for number in count(2))):
+                found = self._checksum(free)
+                if not os.path.lexists(self.path / free):
+                    _publish(draft, self.path / free)
+                elif found in self._summaries - {new} and not self._fetch:
+                    draft.replace(self.path / free)
                 elif found != new:
                     continue
                 break
-        return self.path / name
+        return self.path / free
+
+    def read(self, receipt: Receipt) -> tuple[Scan, np.ndarray]:
+        """The scan and its class indices, if both are still what the receipt was made of."""
+        source = receipt.scan_source
+        if not all(path.exists() for path in source.paths):
+            raise FewsegError(f"The scan is no longer at {source}. Repeat `fewseg predict` with its new place.")
+        scan = read_scan(source)
+        if receipt.stamp != stamp(source) and receipt.scan != _key_of(scan):
+            raise FewsegError(f"{source} has changed since it was labelled. Label it again, into another folder.")
+        if self._checksum(receipt.output) != receipt.files[receipt.output]:
+            raise FewsegError(f"{receipt.output} has been changed or removed, so its estimate no longer holds.")
+        return scan, receipt.classes.encode(read_label(self._local(receipt.output), scan.grid, drawn=False).array)
+
+
+def known_folders() -> list[Path]:
+    """The folders on this machine that `predict` has written to, the latest first."""
+    logs = sorted(_logs().glob("*.jsonl"), key=lambda log: -log.stat().st_mtime)
+    places = (Path(line["folder"]) for log in logs for line in islice(read_lines(log), 1))
+    return [place for place in places if place.is_absolute() and place.is_dir()]

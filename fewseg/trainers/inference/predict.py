@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NotRequired, TypedDict, Unpack
 
@@ -11,15 +12,18 @@ from fewseg.files import digest, staging
 from fewseg.imaging.data.inspection import voxel_digest
 from fewseg.imaging.data.own_output import origin_of
 from fewseg.imaging.data.traits import traits_of
+from fewseg.imaging.geometry import Grid
 from fewseg.imaging.io.dicom_seg import write_dicom_seg
 from fewseg.imaging.io.reading import Input, dicom_files, find_scans, read_scan
 from fewseg.imaging.io.writing import write_labels, write_maps
-from fewseg.imaging.render.meshes import volumes, write_surfaces
+from fewseg.imaging.render.meshes import volumes_of, write_surfaces
 from fewseg.settings import validated
-from fewseg.trainers.inference.flags import guesses, removals, require_fit
+from fewseg.trainers.inference.estimate import Estimate, estimate
+from fewseg.trainers.inference.flags import require_fit
 from fewseg.trainers.inference.in_memory import LabellingOptions
-from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.out_folder import OutFolder, Receipt, checksum, scan_key, stamp
+from fewseg.trainers.inference.model import Model, Segmentation
+from fewseg.trainers.inference.out_folder import OutFolder, PredictedClass, Receipt, checksum, plain, scan_key, stamp
+from fewseg.trainers.inference.summaries import review, volumes_table
 from fewseg.trainers.runtime import explain_out_of_memory, reuse_freed_memory
 
 _LABELLING = {"tta", "clean", "overlap"}
@@ -31,6 +35,7 @@ class PredictOptions(LabellingOptions):
     dicom_seg: bool = False
     volumes: bool = False
     meshes: bool = False
+    review: bool = False
 
     @property
     def kinds(self) -> list[str]:
@@ -56,9 +61,11 @@ class PredictKeywords(TypedDict, total=False):
     dicom_seg: bool
     """For DICOM scans, also write a DICOM SEG."""
     volumes: bool
-    """Also write each class's volume to volumes.csv."""
+    """Also write each class's volume and estimated Dice to volumes.csv."""
     meshes: bool
     """Also write each class's surface."""
+    review: bool
+    """Also write review.html, a page of overlays, worst first. It holds pictures of the scans."""
 
 
 class FailedScan(TypedDict):
@@ -71,8 +78,12 @@ class PredictedCase(TypedDict):
     """The scan's name, without its suffix."""
     output: str | None
     """Its label map; None if it was held back, or failed."""
+    estimated_dice: float
+    """The mean Dice over the classes that its label map is expected to have; 0 if it has no label map."""
     flags: list[str]
-    """What to know about it, in sentences; empty if all is well."""
+    """The reasons to look at it, in sentences; empty if all is well."""
+    classes: list[PredictedClass]
+    """Empty if it has no label map."""
 
 
 class Predictions(TypedDict):
@@ -84,6 +95,8 @@ class Predictions(TypedDict):
     """The scans that were held back, or could not be done."""
     cases: list[PredictedCase]
     """Every input."""
+    basis: str
+    """What the estimates rest on."""
     job_id: NotRequired[str]
     """If it ran as a job on a cluster."""
 
@@ -101,7 +114,7 @@ def out_folder(
     url: str | None = None,
     fetch: Callable[[str], Path] | None = None,
 ) -> OutFolder:
-    recipe = digest(model.digest(), options.model_dump(include=_LABELLING))
+    recipe = digest(model.digest(), model.references, model.calibration, options.model_dump(include=_LABELLING))
     return OutFolder(path, recipe, options.kinds, url, fetch)
 
 
@@ -109,7 +122,7 @@ def label_scan(model: Model, item: Input, stage: Path, options: PredictOptions) 
     """Write all the files of one scan into the empty folder `stage`."""
     if options.dicom_seg and not dicom_files(item.source):
         raise FewsegError("It is not DICOM, so no DICOM SEG can refer to it. Leave out --dicom-seg.")
-    as_read, scan = stamp(item), read_scan(item.source)
+    as_read, scan = stamp(item.source), read_scan(item.source)
     grid, classes, voxels = scan.grid, model.classes, voxel_digest(scan.array, scan.grid)
     causes = require_fit(model, traits_of(scan), options.force, "add --force")
     with explain_out_of_memory("Leave out --probabilities, or crop the scan."):
@@ -124,18 +137,37 @@ def label_scan(model: Model, item: Input, stage: Path, options: PredictOptions) 
             extras += write_surfaces(result.labels, grid, classes, item.name, stage)
         output = write_labels(values, item, stage, grid, classes, origin.mark)
     names = {path: path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()}
+    estimated = estimate(model, result, grid)
     return Receipt(
         case=item.name,
         scan=scan_key(voxels, grid),
         stamp=as_read,
+        source=plain(item.source),
         output=names[output],
         extras=[names[path] for path in extras],
         kinds=options.kinds,
         files={name: checksum(path) for path, name in names.items()},
-        volumes=volumes(result.labels, grid, classes),
-        flags=[*causes, *guesses(model.plan, grid), *removals(result.removed, grid, classes)],
+        estimated_dice=estimated.dice,
+        rows=_rows(model, result, estimated, grid),
+        flags=[*causes, *estimated.flags],
+        basis=model.calibration.basis,
         origin=origin,
     )
+
+
+def _rows(model: Model, result: Segmentation, estimated: Estimate, grid: Grid) -> list[PredictedClass]:
+    rows = volumes_of(result.voxels.tolist(), grid, model.classes)
+    return [
+        PredictedClass(
+            value=row["value"],
+            name=row["class"],
+            voxels=row["voxels"],
+            ml=row["ml"],
+            estimated_dice=dice,
+            removed_voxels=sum(piece.voxels for piece in removed),
+        )
+        for row, dice, removed in zip(rows, estimated.classes, result.removed_by_class, strict=True)
+    ]
 
 
 def predict_each(
@@ -158,22 +190,34 @@ def predict_each(
 
 
 def collect(records: Sequence[Receipt | Failure], out: OutFolder, options: PredictOptions) -> Predictions:
-    """The result of `predict` from the records of `predict_each`; writes the table of volumes, if asked for."""
+    """The result of `predict` from the records of `predict_each`; writes the table and the page, if asked for."""
 
     def case(record: Receipt | Failure) -> PredictedCase:
         if isinstance(record, Failure):
-            return {"case": record.item.name, "output": None, "flags": [record.error]}
-        return {"case": record.case, "output": str(out.path / record.output), "flags": record.flags}
+            return PredictedCase(case=record.item.name, output=None, estimated_dice=0, flags=[record.error], classes=[])
+        return PredictedCase(
+            case=record.case,
+            output=str(out.path / record.output),
+            estimated_dice=record.estimated_dice,
+            flags=record.flags,
+            classes=record.rows,
+        )
 
     done = [record for record in records if isinstance(record, Receipt)]
+    failed = [record for record in records if isinstance(record, Failure)]
+    for failure in failed:
+        out.note_failure(failure.item.name, failure.error)
     extras = [out.path / name for receipt in done for name in receipt.extras]
     if options.volumes and done:
-        extras.append(out.write_volumes(done))
+        extras.append(out.write_summary("volumes.csv", volumes_table, done))
+    if options.review and done:
+        extras.append(out.write_summary("review.html", partial(review, out), done))
     return {
         "outputs": [str(out.path / receipt.output) for receipt in done],
         "extras": list(map(str, extras)),
-        "failed": [{"input": str(one.item.source), "error": one.error} for one in records if isinstance(one, Failure)],
+        "failed": [{"input": str(one.item.source), "error": one.error} for one in failed],
         "cases": list(map(case, records)),
+        "basis": done[0].basis if done else "",
     }
 
 

@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from fewseg.console import track
+from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
 from fewseg.imaging.data.learnt import pseudonyms
-from fewseg.imaging.metrics.scores import Scores, score_case, summarise
+from fewseg.imaging.metrics.scores import CaseScore, Scores, score_case, summarise
 from fewseg.imaging.render.pictures import save_sheet
 from fewseg.settings import Settings
 from fewseg.trainers import workers
-from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.calibration import Pair
+from fewseg.trainers.inference.estimate import signals_of
+from fewseg.trainers.inference.model import Model, Segmentation
 
 
 class ScoringSettings(Settings):
@@ -29,25 +33,47 @@ class ScoringSettings(Settings):
     """Whether to score the test cases. Turn it off while you are still choosing settings."""
 
 
-def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> dict[bool, Scores]:
-    """For each of `modes`, the scores with (True) or without test-time augmentation and cleaning."""
+def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> tuple[dict[bool, Scores], list[Pair]]:
+    """For each of `modes`, the scores with (True) or without test-time augmentation and cleaning.
+
+    With them come the pairs on which the model's estimates could be calibrated, from the first mode.
+    """
     scores: dict[bool, list] = {enhanced: [] for enhanced in modes if cases}
-    patients = pseudonyms(cases)  # the scores go to MLflow
+    patients, pairs = pseudonyms(cases), []  # the scores go to MLflow
     for case in track(workers.share(cases), "Scoring"):
         scan, truth = read_case(case, model.classes)
         assert truth is not None
         for enhanced, rows in scores.items():
-            labels = model.segment(scan, tta=enhanced, clean=enhanced).labels
-            score = score_case(labels, truth, scan.grid.spacing, len(model.classes))
+            result = model.segment(scan, tta=enhanced, clean=enhanced)
+            score = score_case(result.labels, truth, scan.grid.spacing, len(model.classes))
             rows.append((case.name, patients[case.patient], score))
-    return {enhanced: summarise(workers.gather(rows), model.classes) for enhanced, rows in scores.items()}
+            if enhanced == modes[0]:
+                pairs.append(_pairs(model, result, truth, score, patients[case.patient]))
+    summaries = {enhanced: summarise(workers.gather(rows), model.classes) for enhanced, rows in scores.items()}
+    return summaries, [pair for found in workers.gather(pairs) for pair in found]
 
 
-def closing_scores(model: Model, dataset: Dataset, settings: ScoringSettings, picture: Path) -> dict[str, Any]:
-    """The keys "validation", "test" and "plain"; also draws the worst, the median and the best validation case."""
-    splits = {"validation": dataset.validation, "test": dataset.test if settings.test else ()}
+def _pairs(model: Model, result: Segmentation, truth: np.ndarray, score: CaseScore, patient: str) -> list[Pair]:
+    if truth.max() == IGNORE and np.mean(truth == IGNORE) > 0.5:  # Dice on a few strokes says little of the borders
+        return []
+    signals = signals_of(result.study, model.references)
+    return [
+        Pair(patient, column, round(float(signals[column]), 4), round(row["dice"] or 0, 4))
+        for column, row in enumerate(score.classes)
+        if result.voxels[column]
+    ]
+
+
+def closing_scores(
+    model: Model, dataset: Dataset, settings: ScoringSettings, picture: Path
+) -> tuple[dict[str, Any], list[Pair]]:
+    """The keys "validation", "test" and "plain", and the pairs of the validation cases if they were held out.
+
+    Also draws the worst, the median and the best validation case.
+    """
     modes = [settings.enhanced, False] if settings.plain else [settings.enhanced]
-    found = {name: score_cases(model, cases, modes) for name, cases in splits.items()}
+    validation, pairs = score_cases(model, dataset.validation, modes)
+    found = {"validation": validation, "test": score_cases(model, dataset.test if settings.test else (), modes)[0]}
     scores: dict[str, Any] = {name: split.get(settings.enhanced) for name, split in found.items()}
     plain = {name: split.get(False) for name, split in found.items()}
     if workers.rank() == 0:
@@ -56,7 +82,7 @@ def closing_scores(model: Model, dataset: Dataset, settings: ScoringSettings, pi
         shown = dict.fromkeys([ranked[0], ranked[len(ranked) // 2], ranked[-1]])
         cases = [dataset.validation[index] for index in shown]
         draw_cases(picture, {"prediction": model}, cases, "Validation cases, worst to best", settings.enhanced)
-    return scores | {"plain": plain}
+    return scores | {"plain": plain}, pairs if dataset.held_out else []
 
 
 def draw_cases(path: Path, models: dict[str, Model], cases: Sequence[Case], title: str, enhanced: bool = True) -> None:

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fewseg.console import track, warn
 from fewseg.errors import FewsegError
@@ -20,10 +18,8 @@ from fewseg.trainers.data.cache import prepare_cases
 from fewseg.trainers.inference.flags import misfits
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.sliding_window import Segmenter
+from fewseg.trainers.inference.study import Study
 
-# Summed over a whole scan, the faint probabilities of plain background would outweigh a small structure.
-_FAINT = 0.05
-_DESCRIBED_SIDE = 96
 _NOTICE = """These label maps are model-labelled drafts, written by `fewseg suggest`. Nobody has checked them.
 Open each over its scan, correct it, and only then save it among the data set's labels.
 """
@@ -55,38 +51,10 @@ class Choice:
     novelty: float
 
 
-def doubt_sums(probabilities: Tensor) -> Tensor:
-    """For each class of (classes, ...): twice the expected overlap with its own label, and the two sizes' sum."""
-    p = probabilities.flatten(1)
-    peak, labels = p.max(0)
-    overlap, size = (labels.bincount(weights, len(p)) for weights in (peak, torch.ones_like(peak)))
-    return torch.stack([2 * overlap, size + (p * (p > _FAINT)).sum(1)]).cpu()
-
-
-def describe(image: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Each class's size, place, extent and intensities; NaN for what an absent class lacks."""
-    coarse = tuple(slice(None, None, max(1, side // _DESCRIBED_SIDE)) for side in labels.shape)
-    owners = labels[coarse].ravel()
-    places = np.meshgrid(
-        *((np.arange(side)[cut] + 0.5) / side for side, cut in zip(labels.shape, coarse, strict=True)), indexing="ij"
-    )
-    counts = np.bincount(owners, minlength=classes)
-    rows = [np.log1p(counts * labels.size / len(owners))]
-    for values in (*places, *image[:, *coarse]):
-        values = values.ravel().astype(float)
-        mean, square = (np.bincount(owners, values**n, classes) / np.where(counts, counts, np.nan) for n in (1, 2))
-        rows += [mean, np.sqrt((square - mean**2).clip(0))]
-    return np.concatenate(rows)
-
-
 def _study(segmenter: Segmenter, image: np.ndarray) -> tuple[float, np.ndarray]:
     """A scan's uncertainty, which is the Dice that the model expects to lose on it, and its description."""
-    sums, labels = [], []
-    for slab in segmenter.probabilities(torch.from_numpy(image)):
-        sums.append(doubt_sums(slab))
-        labels.append(slab.max(0).indices.byte().cpu().numpy())
-    shared, sizes = torch.stack(sums).sum(0)
-    return 1 - float(((shared + 1) / (sizes + 1))[1:].mean()), describe(image, np.concatenate(labels), len(sizes))
+    study = Study.of(segmenter, image)
+    return 1 - float(study.soft_dice.mean()), study.description(background=True).ravel()
 
 
 def choose(

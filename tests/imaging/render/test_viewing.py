@@ -65,3 +65,16 @@ def test_a_box_on_a_slice_becomes_a_region_of_the_volume():
     assert spectral_views.regions_on([region], shape, 4) == [(2, [0, 10], [8, 40])]
     assert spectral_views.regions_on([region], shape, 3) == []
     assert spectral_views.region(2, (31, 0), (35, 5), shape, 4) is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacing", "plane"),
+    [
+        ((9, 9, 9), None, "axial"),
+        ((9, 9, 9), (1, 1.2, 1), "axial"),
+        ((9, 9, 9), (1, 1, 4), "sagittal"),
+        ((9, 1, 9), (3, 1, 1), "coronal"),
+    ],
+)
+def test_a_scan_opens_on_the_plane_that_it_was_taken_in(shape, spacing, plane):
+    assert viewing.acquired_plane(Grid.plain(shape, spacing)) == plane

@@ -66,9 +66,10 @@ def test_a_job_outlives_a_stop_and_a_node_and_its_model_predicts(team, laptop, t
     assert [step for step, _ in results.history(run_id)["seconds"]] == list(range(25, STEPS + 1, 25))
 
     model = fewseg.register(run_id, "pelvis", alias="champion")["model"]
-    there = fewseg.predict(model, f"{DATA}/images", "s3://data/team/labels", address=laptop)
+    there = fewseg.predict(model, f"{DATA}/images", "s3://data/team/labels", address=laptop, review=True)
     here = fewseg.predict(model, phantoms / "images", tmp_path)
     assert len(there["outputs"]) == len(here["outputs"]) == 10
+    assert s3.local(there["extras"][0]).read_text().count('alt="Scan') == 10
     for theirs, ours in zip(there["outputs"], here["outputs"], strict=True):
         labels = read_scan(ours).array
         assert labels.any()

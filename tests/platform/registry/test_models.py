@@ -102,12 +102,13 @@ def test_predictions_go_to_s3_and_overwrite_nothing_there(trained, scan, expecte
     from fewseg.platform import s3
 
     with variables(minio):
-        first = fewseg.predict(trained["run_id"], scan, "s3://data/labels/", volumes=True)
+        first = fewseg.predict(trained["run_id"], scan, "s3://data/labels/", volumes=True, review=True)
         assert (first["outputs"], first["extras"]) == (
             [f"s3://data/labels/{scan.name}"],
-            ["s3://data/labels/volumes.csv"],
+            ["s3://data/labels/volumes.csv", "s3://data/labels/review.html"],
         )
-        assert fewseg.predict(trained["run_id"], scan, "s3://data/labels", volumes=True) == first
+        assert fewseg.predict(trained["run_id"], scan, "s3://data/labels", volumes=True, review=True) == first
+        assert "data:image/jpeg" in s3.local(first["extras"][1]).read_text()
         again = fewseg.predict(trained["run_id"], scan, "s3://data/labels", tta=False)
         assert f"s3://data/labels/{scan.name} already exists" in again["failed"][0]["error"]
         assert np.array_equal(read_scan(s3.local(first["outputs"][0])).array[0], expected)

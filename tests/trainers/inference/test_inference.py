@@ -126,7 +126,7 @@ def test_cleaning_touches_only_classes_of_one_piece():
         model = Model(Threshold(), UNetOptions(), plan_for((16, 16, 16), one_piece=one_piece), CLASSES)
         result = model.segment(scan, clean=clean)
         found.append((result.labels.sum(), result.removed))
-    assert found == [(216, [Piece(1, 8)]), (224, []), (224, [])]
+    assert found == [(216, [Piece(1, 8, doubtful=False)]), (224, []), (224, [])]
 
 
 def test_cleaning_keeps_the_fragment_of_a_fracture():

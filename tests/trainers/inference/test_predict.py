@@ -19,6 +19,7 @@ from fewseg.imaging.geometry import Grid, Scan
 from fewseg.platform.answering import answer
 from fewseg.trainers.inference import out_folder
 from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.references import References
 from fewseg.trainers.networks.unet import UNetOptions
 from tests.trainers.data.test_sampling import plan_for
 from tests.trainers.inference.test_inference import CLASSES, RUNTIME, Threshold
@@ -34,7 +35,8 @@ def ct(side=6):
 
 
 PLAN = plan_for((16, 16, 16), windows=((0, 1000),), one_piece=(1,))
-MODEL = Model(Threshold(), UNetOptions(), PLAN, CLASSES, {}, RUNTIME, Profile.of([traits_of(Scan(ct()[None], GRID))]))
+PROFILE, ONE_SIDE = Profile.of([traits_of(Scan(ct()[None], GRID))]), References(presence=(1, 0))
+MODEL = Model(Threshold(), UNetOptions(), PLAN, CLASSES, {}, RUNTIME, PROFILE, references=ONE_SIDE)
 OTHER = replace(MODEL, plan=PLAN.model_copy(update={"one_piece": ()}))
 
 
@@ -65,7 +67,8 @@ def test_a_scan_that_cannot_fit_is_held_back_and_the_rest_are_labelled(scans, tm
     held, *others = result["cases"]
     assert (held["case"], held["output"], len(result["failed"])) == ("raw", None, 1)
     assert "Hounsfield" in held["flags"][0] and "--force" in held["flags"][0]
-    assert others == [{"case": name, "output": str(out / f"{name}.nii.gz"), "flags": []} for name, _ in WHOLE]
+    assert (held["estimated_dice"], held["classes"]) == (0, [])
+    assert [(case["output"], case["flags"]) for case in others] == [(str(out / f"{n}.nii.gz"), []) for n, _ in WHOLE]
     assert sorted(map(str, out.iterdir())) == result["outputs"]
     forced = fewseg.predict(MODEL, scans, out, force=True)
     assert forced["failed"] == [] and "Hounsfield" in forced["cases"][0]["flags"][0]

@@ -3,7 +3,6 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -15,7 +14,7 @@ from fewseg.imaging.data.dataset import open_dataset
 from fewseg.imaging.io.reading import read_scan
 from fewseg.imaging.phantom import write_phantom
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.suggest import choose, describe, doubt_sums
+from fewseg.trainers.inference.suggest import choose
 from tests.trainers.jobs import tiny_spec, train
 
 
@@ -55,19 +54,6 @@ def test_every_unlabelled_scan_is_chosen_once(scans, data):
     known = data.draw(st.integers(0, len(scans) - 1))
     uncertainty, places = zip(*scans, strict=True)
     assert sorted(chosen(uncertainty, places, known, len(scans) - known)) == list(range(known, len(scans)))
-
-
-def test_doubt_is_the_expected_overlap():
-    p = torch.tensor([[0.99, 0.6, 0.2, 0.0], [0.01, 0.4, 0.8, 1.0]])
-    assert doubt_sums(p)[:, 1].tolist() == pytest.approx([2 * 1.8, 2 + 2.2])
-
-
-def test_a_description_has_size_place_and_intensity():
-    labels = np.zeros((2, 4, 4), np.uint8)
-    labels[1, :2] = 1
-    found = describe(0.5 * labels[None], labels, 3).reshape(-1, 3)
-    assert found[:, 1] == pytest.approx([np.log(9), 0.75, 0, 0.25, 0.125, 0.5, 0.2795, 0.5, 0], abs=1e-4)
-    assert found[0, 2] == 0 and np.isnan(found[1:, 2]).all()
 
 
 def test_names_unlabelled_scans_and_writes_their_drafts(data, model, tmp_path):
