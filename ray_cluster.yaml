@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REGISTRY/fewseg:0.1.0
+  image: REGISTRY/fewseg:0.3.0
   container_name: fewseg
   pull_before_run: true
   run_options: [--ulimit nofile=65536:65536]

@@ -1,5 +1,5 @@
 # One image for Ray's nodes, the tracking server and the dashboard. From the repository's root:
-#   docker build -f infra/Dockerfile -t fewseg:0.1.0 .
+#   docker build -f infra/Dockerfile -t fewseg:0.3.0 .
 FROM python:3.11-slim-bookworm
 
 # g++ for torch.compile, rsync for `ray up`, wget for KubeRay's probes. PyTorch's wheels bring CUDA.

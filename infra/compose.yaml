@@ -2,7 +2,7 @@
 name: fewseg
 
 x-fewseg: &fewseg
-  image: fewseg:0.1.0
+  image: fewseg:0.3.0
   pull_policy: never
   init: true
   restart: unless-stopped

@@ -20,7 +20,7 @@ spec:
           seccompProfile: {type: RuntimeDefault}
         containers:
           - name: ray
-            image: REGISTRY/fewseg:0.1.0
+            image: REGISTRY/fewseg:0.3.0
             securityContext: &container
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}
@@ -46,7 +46,7 @@ spec:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
             - name: ray
-              image: REGISTRY/fewseg:0.1.0
+              image: REGISTRY/fewseg:0.3.0
               securityContext: *container
               envFrom: *secret
               resources:

@@ -19,7 +19,7 @@ from fewseg.platform.spectral_runs import ComparisonKeywords
 from fewseg.spectral.settings import SpectralKeywords
 from fewseg.trainers.inference.predict import PredictKeywords, PredictOptions
 
-FUNCTIONS = {name: thing for name, thing in public().items() if inspect.isfunction(thing) and "Args" in sections(thing)}
+FUNCTIONS = {name: thing for name, thing in public().items() if inspect.isfunction(thing)}
 
 
 def test_the_names_are_listed_without_loading_a_large_library():

@@ -62,6 +62,13 @@ def consistency_loss(logits: Tensor, target: Tensor) -> Tensor:
     return (probabilities(logits) - target).square().mean()
 
 
+def soft_dice_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """The Dice loss against `target` probabilities: each class's squared difference, relative to its size."""
+    p, q = probabilities(logits).flatten(2), target.flatten(2)
+    overlap, sizes = total(torch.stack([(p * q).sum((0, 2)), (p.square() + q.square()).sum((0, 2))]))
+    return 1 - ((2 * overlap + _SMOOTH) / (sizes + _SMOOTH)).mean()
+
+
 def overlaps(prediction: Tensor, labels: Tensor, classes: int) -> Tensor:
     """For each foreground class, twice the shared voxels and the two sizes' sum: Dice is their ratio."""
     pairs = (labels.long() * classes + prediction)[labels != IGNORE]

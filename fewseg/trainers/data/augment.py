@@ -16,6 +16,7 @@ _VOLUME_WARP = 0.6
 _CT_INTENSITY = 0.3
 _FIELD_KNOTS = 4
 _CURVE_WAVES = 3
+_FADING_EPOCHS = 30, 300
 
 
 class AugmentSettings(Settings):
@@ -50,10 +51,12 @@ class AugmentSettings(Settings):
     """Largest standard deviation of the noise that half of the patches get."""
     ending: float = Field(1, ge=0, le=1)
     """Share of their strength that all but rotations and shifts keep at the end of a run, so that the network finishes
-    on patches like real scans. It falls from 60% to 90% of the run."""
+    on patches like real scans. It falls from 60% to 90% of the run. A run that passes over its scans more than 30 times
+    could learn them by heart, so it fades less, and from 300 times not at all."""
 
-    def fade_at(self, step: int, steps: int) -> float:
-        return float(np.interp(step / steps, (0.6, 0.9), (1, self.ending)))
+    def fade_at(self, progress: float, epochs: float) -> float:
+        ending = float(np.interp(math.log(epochs), np.log(_FADING_EPOCHS), (self.ending, 1)))
+        return float(np.interp(progress, (0.6, 0.9), (1, ending)))
 
 
 class Augment:

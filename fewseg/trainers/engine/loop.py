@@ -53,11 +53,17 @@ class Loop:
         return self.method.teacher if self.spec.ema.predicts else self.method.student
 
     @cached_property
+    def _epochs(self) -> float:
+        """How often the run passes over the scans that it trains on."""
+        pools = [pool for pool in (self.sampler.labelled, self.sampler.unlabelled) if pool]
+        drawn = self.spec.steps * len(pools) * self._batch * math.prod(self.sampler.plan.patch)
+        return drawn / sum(math.prod(case.shape) for pool in pools for case in pool.cases)
+
+    @cached_property
     def _labeller(self) -> PseudoLabeller:
         assert self.sampler.unlabelled
-        return PseudoLabeller(
-            self.sampler.unlabelled, self.step.runtime, 2 * self._batch * math.prod(self.sampler.plan.patch)
-        )
+        voxels = 2 * self._batch * math.prod(self.sampler.plan.patch)
+        return PseudoLabeller(self.sampler.unlabelled, self.step.runtime, voxels, self.sampler.labelled)
 
     def run(self) -> None:
         progress, steps = self.progress, self.spec.steps
@@ -88,7 +94,7 @@ class Loop:
             pool.advance(now)
             step.weight.fill_(spec.warmup.weight_at(elapsed, remaining))
         step.rate.fill_(spec.optimiser.rate_at(now, spec.steps))
-        self.sampler.augment.fade.fill_(spec.augment.fade_at(now, spec.steps))
+        self.sampler.augment.fade.fill_(spec.augment.fade_at(now / spec.steps, self._epochs))
         step.decay.fill_(spec.ema.decay_at(now))
         self.method.kit.progress.fill_(now / spec.steps)
         self.runner(progress.warmup_start is not None)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -23,6 +24,12 @@ class PseudoLabel:
     labels: bytes
     confidence: float
     """Mean probability of the structures that cleaning kept, counting what it removed as zero."""
+    size: float
+    """Its most stunted class, as a share of the least that a labelled case has of that class; 1 at the most."""
+
+
+def _class_voxels(labels: np.ndarray) -> np.ndarray:
+    return np.bincount(labels[labels > 0], minlength=IGNORE + 1)[:IGNORE]
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,11 @@ class PseudoLabeller:
     pool: Pool
     runtime: Runtime
     step_voxels: int
+    labelled: Pool
+
+    @cached_property
+    def _least_voxels(self) -> np.ndarray:
+        return np.min([_class_voxels(np.asarray(case.labels())) for case in self.labelled.cases], axis=0)
 
     def label(self, network: nn.Module, steps: float, round_: int) -> list[PseudoLabel]:
         """Pseudo-labels for as many cases as have the voxels of `steps` training steps. Each round starts elsewhere."""
@@ -49,7 +61,9 @@ class PseudoLabeller:
         # A second piece that looks real may be, so it is taught neither as the class nor as background.
         remove_stray_pieces(labels, certainty, self.pool.plan.one_piece, spared_as=IGNORE)
         kept = (labels > 0) & (labels != IGNORE)
-        return PseudoLabel(case, Pool.pack(labels), float(certainty[kept].sum() / max(found, 1)))
+        always = self._least_voxels > 0
+        size = (_class_voxels(labels)[always] / self._least_voxels[always]).min(initial=1)
+        return PseudoLabel(case, Pool.pack(labels), float(certainty[kept].sum() / max(found, 1)), float(size))
 
     def adopt(self, chosen: list[PseudoLabel]) -> None:
         """From the next step, unlabelled patches come from these cases, with `Batch.drafts` as their labels."""

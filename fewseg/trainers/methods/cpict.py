@@ -5,15 +5,19 @@ from typing import Any
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.losses import consistency_loss
 from fewseg.trainers.methods.base import Kit, Losses, together
-from fewseg.trainers.methods.cps import Cps
+from fewseg.trainers.methods.cps import Cps, CpsOptions
 from fewseg.trainers.methods.parts.mixup import BetaWeights, MixupOptions, mix
 
 
+class CpictOptions(CpsOptions, MixupOptions):
+    pass
+
+
 class Cpict(Cps):
-    Options = MixupOptions
+    Options = CpictOptions
     uses_teacher = True
 
-    def __init__(self, options: MixupOptions, kit: Kit) -> None:
+    def __init__(self, options: CpictOptions, kit: Kit) -> None:
         super().__init__(options, kit)
         self.beta = BetaWeights(options.alpha)
 
@@ -26,4 +30,4 @@ class Cpict(Cps):
         labelled_a, a, mixed = together(self.student, batch.labelled, batch.unlabelled, mix(batch.unlabelled, weights))
         labelled_b, b = together(self.rival, batch.labelled, batch.unlabelled)
         consistency = consistency_loss(mixed, mix(self.teach(batch.clean), weights))
-        return self.fit(batch, labelled_a, labelled_b) | self.cross(a, b) | {"consistency": consistency}
+        return self.fit(batch, labelled_a, labelled_b) | self.cross(batch, a, b) | {"consistency": consistency}

@@ -1,7 +1,8 @@
 """Cross pseudo supervision: two networks from different starts, each learning the other's labels."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from fewseg.trainers.data.sampler import Batch
@@ -10,13 +11,24 @@ from fewseg.trainers.methods.base import Kit, Losses, MethodSettings, together
 from fewseg.trainers.methods.parts.ssl4mis import Ssl4misMethod
 
 
+class CpsOptions(MethodSettings):
+    cross_loss: LossKind = "ce"
+    """The loss against the other network's labels: `dice`, `ce` or `both`."""
+    clean_view: bool = False
+    """Whether each network labels a patch before its intensities are changed, at the cost of a further pass."""
+
+
 class Cps(Ssl4misMethod):
-    cross_loss: ClassVar[LossKind] = "ce"
+    Options: ClassVar[type[CpsOptions]] = CpsOptions
     uses_teacher = False
 
-    def __init__(self, options: MethodSettings, kit: Kit) -> None:
+    def __init__(self, options: CpsOptions, kit: Kit) -> None:
         super().__init__(options, kit)
         self.rival = self.build_rival()
+
+    @classmethod
+    def recipe(cls, preset: str) -> dict[str, Any]:
+        return super().recipe(preset) or {"method.cross_loss": "dice", "method.clean_view": True}
 
     def build_rival(self) -> nn.Module:
         return self.kit.network()
@@ -27,11 +39,14 @@ class Cps(Ssl4misMethod):
     def losses(self, batch: Batch) -> Losses:
         labelled_a, a = together(self.student, batch.labelled, batch.unlabelled)
         labelled_b, b = together(self.rival, batch.labelled, batch.unlabelled)
-        return self.fit(batch, labelled_a, labelled_b) | self.cross(a, b)
+        return self.fit(batch, labelled_a, labelled_b) | self.cross(batch, a, b)
 
     def fit(self, batch: Batch, a: Tensor, b: Tensor) -> Losses:
         return {"supervised": segmentation_loss(a, batch.labels) + segmentation_loss(b, batch.labels)}
 
-    def cross(self, a: Tensor, b: Tensor) -> Losses:
-        kind = self.cross_loss
-        return {"cross": segmentation_loss(a, hard(b), kind) + segmentation_loss(b, hard(a), kind)}
+    def cross(self, batch: Batch, a: Tensor, b: Tensor) -> Losses:
+        kind, by_a, by_b = self.options.cross_loss, a, b
+        if self.options.clean_view:
+            with torch.no_grad():
+                by_a, by_b = self.student(batch.clean), self.rival(batch.clean)
+        return {"cross": segmentation_loss(a, hard(by_b), kind) + segmentation_loss(b, hard(by_a), kind)}

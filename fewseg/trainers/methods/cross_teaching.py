@@ -5,11 +5,13 @@ from typing import Any
 from pydantic import Field
 from torch import nn
 
-from fewseg.trainers.methods.base import MethodSettings
-from fewseg.trainers.methods.cps import Cps
+from fewseg.trainers.losses import LossKind
+from fewseg.trainers.methods.cps import Cps, CpsOptions
 
 
-class CrossTeachingOptions(MethodSettings):
+class CrossTeachingOptions(CpsOptions):
+    cross_loss: LossKind = "dice"
+    """The loss against the other network's labels."""
     rival: str = "swin"
     """The second network. It is trained beside the first, and not saved."""
     rival_width: int = Field(16, ge=2)
@@ -18,7 +20,6 @@ class CrossTeachingOptions(MethodSettings):
 
 class CrossTeaching(Cps):
     Options = CrossTeachingOptions
-    cross_loss = "dice"
 
     @classmethod
     def recipe(cls, preset: str) -> dict[str, Any]:

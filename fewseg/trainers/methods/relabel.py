@@ -13,9 +13,10 @@ from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
 from fewseg.trainers.losses import segmentation_loss, self_training_loss
 from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
 
+_SHARED = {"method.labelled_share": 0.5, "method.least_size": 0.2}
 _RECIPES = {
-    "quick": {"method.rounds": 4, "method.effort": 1.5, "method.labelled_share": 0.5},
-    "default": {"method.rounds": 6, "method.labelled_share": 0.5},
+    "quick": {"method.rounds": 4, "method.effort": 1.5} | _SHARED,
+    "default": {"method.rounds": 6} | _SHARED,
 }
 
 
@@ -26,6 +27,9 @@ class RelabelOptions(MethodSettings):
     """Share of the labelled scans, most confident first, kept in the first round."""
     last_share: float = Field(1, gt=0, le=1)
     """The same in the last round."""
+    least_size: float = Field(0, ge=0, le=1)
+    """A scan is left out if it has less of a class than this share of the least that a labelled case has. The teacher
+    has then missed the structure, and would teach the student to miss it."""
     effort: float = Field(1, gt=0)
     """Voxels that a round may pass through the teacher for each that it trains on; beyond that it takes a sample."""
     labelled_share: float = Field(1, gt=0, le=1)
@@ -51,8 +55,9 @@ class Relabel(Method):
         round_ = elapsed // period
         scans = labeller.label(self.teacher, options.effort * period, round_)
         share = options.first_share + (options.last_share - options.first_share) * round_ / max(1, options.rounds - 1)
-        scans.sort(key=lambda scan: -scan.confidence)
-        labeller.adopt(scans[: math.ceil(share * len(scans))])
+        scans.sort(key=lambda scan: (scan.size < options.least_size, -scan.confidence))
+        plausible = sum(scan.size >= options.least_size for scan in scans)
+        labeller.adopt(scans[: math.ceil(min(share * len(scans), max(plausible, options.first_share * len(scans))))])
 
     @classmethod
     def labelled_between_steps(cls, options: RelabelOptions, trained: float, unlabelled: float) -> float:

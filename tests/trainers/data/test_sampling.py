@@ -80,7 +80,9 @@ def test_each_augmentation_setting_changes_the_batch(tmp_path, name):
 
 
 def test_augmentation_fades_towards_the_end_and_for_uniform_sets(tmp_path):
-    assert [AugmentSettings(ending=0.5).fade_at(step, 100) for step in (0, 60, 75, 99)] == [1, 1, 0.75, 0.5]
+    fade_at = AugmentSettings(ending=0.5).fade_at
+    assert [fade_at(progress, epochs=10) for progress in (0, 0.6, 0.75, 1)] == pytest.approx([1, 1, 0.75, 0.5])
+    assert [fade_at(1, epochs) for epochs in (30, 95, 300)] == pytest.approx([0.5, 0.75, 1], abs=0.01)
     image = np.random.default_rng(0).random((1, 2, 16, 16)) * 0.8 + 0.1
     cases, strong = [stored(tmp_path, image, image[0] > 0.5)], {"elastic": 0.1, "bias": 0.5, "curve": 0.2}
     faded = sampler_for(cases, plan_for((16, 16)), rotation=0, shift=0, **strong)

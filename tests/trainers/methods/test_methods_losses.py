@@ -107,21 +107,25 @@ def trial(request, monkeypatch):
     return lambda name, **options: Trial(monkeypatch, name, **{"patch": request.param} | options)
 
 
-def interpolation(t):
-    """Equations 4 to 6 of the PICT paper."""
-    errors = []
+def blends(t):
+    """Equations 4 and 6 of the PICT paper: for each pair, the student's prediction and its target."""
     for pair, draw in enumerate(t.draws[0].flatten().tolist()):
         level = (math.floor(draw * 4096) + 0.5) / 4096  # Weights come from a table of quantiles.
         mu, i, j = float(stats.beta.ppf(level, 0.2, 0.2)), [2 * pair], [2 * pair + 1]
-        target = mu * t.q(t.clean[i]) + (1 - mu) * t.q(t.clean[j])
-        errors.append(((t.p(mu * t.u[i] + (1 - mu) * t.u[j]) - target) ** 2).mean())
+        yield t.p(mu * t.u[i] + (1 - mu) * t.u[j]), mu * t.q(t.clean[i]) + (1 - mu) * t.q(t.clean[j])
+
+
+def interpolation(t):
+    """Equation 5."""
+    errors = [((p - target) ** 2).mean() for p, target in blends(t)]
     return sum(errors) / len(errors)
 
 
-def crossed(t, loss):
+def crossed(t, loss, seen=None):
+    seen = t.u if seen is None else seen
     return {
         "supervised": sup(t.p(t.x), t.y) + sup(t.r(t.x), t.y),
-        "cross": loss(t.p(t.u), t.r(t.u).argmax(1)) + loss(t.r(t.u), t.p(t.u).argmax(1)),
+        "cross": loss(t.p(t.u), t.r(seen).argmax(1)) + loss(t.r(t.u), t.p(seen).argmax(1)),
     }
 
 
@@ -167,6 +171,13 @@ def test_ict(trial):
     t.expect(supervised=sup(t.p(t.x), t.y), consistency=interpolation(t))
 
 
+def test_ict_can_weigh_each_class_by_its_size(trial):
+    t = trial("ict", consistency_loss="dice").run()
+    p, q = (torch.cat(part) for part in zip(*blends(t), strict=True))
+    errors = [((p[:, c] - q[:, c]) ** 2).sum() / (p[:, c] ** 2 + q[:, c] ** 2).sum() for c in range(CLASSES)]
+    t.expect(supervised=sup(t.p(t.x), t.y), consistency=sum(errors) / CLASSES)
+
+
 @pytest.mark.parametrize(("kind", "loss"), [("dice", dice), ("ce", ce), ("both", sup)])
 def test_pict(trial, kind, loss):
     t = trial("pict", pseudo_loss=kind).run()
@@ -189,6 +200,11 @@ def test_cps(trial):
     t = trial("cps").run()
     t.expect(**crossed(t, ce))
     assert not torch.allclose(t.p(t.x), t.r(t.x), atol=0.1)
+
+
+def test_cps_can_label_the_clean_view(trial):
+    t = trial("cps", clean_view=True, cross_loss="dice").run()
+    t.expect(**crossed(t, dice, t.clean))
 
 
 def test_cross_teaching(trial):
