@@ -91,7 +91,7 @@ def test_the_pretence_can_fail(gpu):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_keeps_its_step_on_the_device(data, tmp_path, gpu, method):
-    spec = spec_for(data, method, [16, 16], steps=2, optimiser__name="sgd")
+    spec = spec_for(data, method, [32, 32] if method == "urpc" else [16, 16], steps=2, optimiser__name="sgd")
     running = build_loop(spec, inspect_job(spec), tmp_path, Recorder())
     running.run()
     assert all(map(on_gpu, running.step.parameters))
@@ -107,7 +107,7 @@ def test_a_job_resumes_and_its_model_is_used(data, tmp_path, gpu, monkeypatch, p
     outcome, _ = train(spec, tmp_path, checkpoint=tmp_path / "checkpoint.safetensors")
     model, dataset = Model.load(outcome["model"]), open_dataset(data, spec.data)
     with torch.no_grad():
-        model.network.head.bias[1] += 20  # So that there is something to paint.
+        model.network.head.offsets[1] += 20  # So that there is something to paint.
     found = model.segment(read_scan(dataset.validation[0].image), probabilities=True, uncertainty=True)
     assert model.runtime.device == GPU and found.labels.all()
     assert len(rank_cases(model, dataset, 1)) == 1

@@ -13,6 +13,8 @@ from fewseg.trainers import workers
 from fewseg.trainers.engine.norms import CpuSyncBatchNorm, make_synchronous, synchronise_batch_norms
 from fewseg.trainers.engine.optimiser import Optimiser, OptimiserSettings, parameter_groups
 from fewseg.trainers.inference.sliding_window import for_inference
+from fewseg.trainers.losses import segmentation_loss
+from fewseg.trainers.networks import NETWORKS, Frame, build_network, network_options
 from fewseg.trainers.runtime import Runtime, channels_last
 
 CPU = Runtime.choose("cpu")
@@ -54,6 +56,21 @@ def test_a_convolution_in_bf16_has_the_right_gradient_on_thin_input(kernel, size
         output.float().square().sum().backward()
         gradients.append(placed.weight.grad)
     assert (gradients[1] - gradients[0]).norm() < 0.05 * gradients[0].norm()
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_every_network_has_a_sane_gradient_in_bf16_on_a_real_patch(name):
+    """The deepest levels of this patch, which hippocampus gets, are thinner than a kernel."""
+    frame, norms = Frame(1, 3, (8, 16, 16) if name == "pnet" else (32, 48, 32)), []  # pnet never shrinks its input
+    for precision in ("fp32", "bf16"):
+        torch.manual_seed(0)
+        runtime = Runtime.choose("cpu", precision)
+        network = runtime.place(build_network(network_options(name)(name=name, slim=True, dropout=0), frame))
+        images = torch.rand(2, 1, *frame.patch)
+        with runtime.autocast():
+            segmentation_loss(network(channels_last(images)), (3 * images[:, 0]).byte()).backward()
+        norms.append(torch.nn.utils.get_total_norm([part.grad for part in network.parameters()]).item())
+    assert norms[1] == pytest.approx(norms[0], rel=0.25)
 
 
 class NormAndRelu(nn.BatchNorm2d):
