@@ -18,6 +18,14 @@ settings.load_profile("quick")
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` has two processes. The platform's tests share clusters and servers, and are half of the time."""
+    for item in items:
+        on_services = item.nodeid.startswith(("tests/platform/", "tests/test_examples.py"))
+        item.add_marker(pytest.mark.xdist_group("platform" if on_services else "rest"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_home(tmp_path_factory):
     """No test reads or writes the user's own runs, tracking server or cluster."""
