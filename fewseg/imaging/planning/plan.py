@@ -33,7 +33,7 @@ class PlanSettings(Settings):
     """Scans are coarsened until a derived patch spans this share of a typical one. 0 keeps their resolution."""
     label_loss: float = Field(1, ge=0, le=1)
     """But only while no class loses more Dice than this to resampling. The limit grows as the patch's span falls short
-    of `context`: it doubles at half of it."""
+    of `context`, up to twice as much at half of it."""
     tolerance: float = Field(0, ge=0, le=1)
     """An axis is not resampled if its spacing is within this share of the plan's: that would only blur it."""
     resize: bool = False
@@ -121,14 +121,13 @@ class Preparation(Layout):
     def prepared_shape(self, grid: Grid) -> tuple[int, ...]:
         shape, spacing = self.extent(grid)
         sides = np.array(shape[-self.dims :], float)
-        if self.resize:
-            sides = np.array(self.typical, float)
-        elif spacing and self.spacing:
-            sides *= snapped(np.divide(spacing[-self.dims :], self.spacing), self.tolerance)
+        if spacing and self.spacing:
+            zoom = np.divide(spacing[-self.dims :], self.spacing)
         elif self.dims == 2:  # Pictures with no spacing: assume a like field of view, not a like pixel.
-            sides *= math.sqrt(math.prod(self.typical) / sides.prod())
+            zoom = np.full(2, math.sqrt(math.prod(self.typical) / sides.prod()))
         else:
-            sides *= self.zoom
+            zoom = np.array(self.zoom)
+        sides = np.array(self.typical, float) if self.resize else sides * snapped(zoom, self.tolerance)
         result = (*shape[: -self.dims], *(max(1, round(round(side, 3))) for side in sides))
         if math.prod(result) > MAX_PREPARED_VOXELS:
             raise FewsegError(

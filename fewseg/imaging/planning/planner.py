@@ -152,7 +152,7 @@ def _coarsened(
     def loses_too_much(spacing: np.ndarray) -> bool:
         # Without the tolerance, which would spare only the scans that happen to lie near `spacing`.
         lost = 1 - survival.survival(excerpts, spacing, tolerance=0)
-        return lost > settings.label_loss * max(1, shortfall(spacing))
+        return lost > settings.label_loss * np.clip(shortfall(spacing), 1, 2)
 
     ladder = [native]
     while shortfall(ladder[-1]) > 1:  # The finest axes are coarsened first, which makes voxels rounder.

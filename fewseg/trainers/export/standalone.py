@@ -104,13 +104,12 @@ class Labeller:
     def _prepared_shape(self, shape: tuple[int, ...], spacing: np.ndarray | None) -> tuple[int, ...]:
         plan, dims = self.plan, self.plan["dims"]
         sides = np.array(shape[-dims:], float)
-        if plan["resize"]:
-            sides = np.array(plan["typical"], float)
-        elif spacing is not None and plan["spacing"]:
+        if spacing is not None and plan["spacing"]:
             zoom = spacing[-dims:] / plan["spacing"]
-            sides *= np.where(np.maximum(zoom, 1 / zoom) <= 1 + plan["tolerance"], 1, zoom)
         else:
-            sides *= math.sqrt(math.prod(plan["typical"]) / sides.prod()) if dims == 2 else plan["zoom"]
+            zoom = np.array(math.sqrt(math.prod(plan["typical"]) / sides.prod()) if dims == 2 else plan["zoom"])
+        zoom = np.where(np.maximum(zoom, 1 / zoom) <= 1 + plan["tolerance"], 1, zoom)
+        sides = np.array(plan["typical"], float) if plan["resize"] else sides * zoom
         if math.prod(shape[:-dims]) * sides.prod() > self.recipe["most_voxels"]:
             raise ValueError(f"Voxels of {spacing} mm make this scan too large. Check that the spacing is in mm.")
         return (*shape[:-dims], *(max(1, round(round(side, 3))) for side in sides))

@@ -98,9 +98,10 @@ def test_pictures_are_coarsened_only_as_far_as_their_labels_survive(tmp_path, pu
             label[0, y : y + side, x : x + side] = 1
         put(tmp_path / f"labels/{case}.npy", label[0])
         put(tmp_path / f"images/{case}.npy", label[0] + rng.random((400, 400)))
-    plan = plan_of(tmp_path, labelled=2, patch_2d=96, context=1, label_loss=0.025)
+    plan = plan_of(tmp_path, labelled=2, patch_2d=96, context=1, label_loss=0.025, tolerance=0.25)
     assert plan.survival > 0.9
-    assert max(plan.typical) < 130 if coarsened else min(plan.typical) > 350
+    prepared = plan.prepared_shape(Grid((1, 400, 400)))[1:]
+    assert max(prepared) < 130 if coarsened else prepared == (400, 400)
 
 
 def test_a_spacing_near_the_plans_is_not_resampled(pelvis):
