@@ -90,7 +90,7 @@ def run_job(
             shutil.rmtree(folder / "model", ignore_errors=True)
             model.save(folder / "model")
         model = with_references(model, dataset)
-        scores, pairs = closing_scores(model, dataset, spec.scoring, folder / "validation.png")
+        scores, pairs = closing_scores(model, dataset, spec.scoring, folder / "validation.png", bool(spec.data.fold))
         if workers.rank() == 0:
             replace(model, calibration=Calibration.fit(pairs, len(dataset.classes) - 1)).save_record(folder / "model")
     reporter.picture(folder / "validation.png")

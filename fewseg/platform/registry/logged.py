@@ -44,7 +44,7 @@ def fetch(client: "MlflowClient", model: "LoggedModel", into: str) -> str:
 
 
 def publish(client: "MlflowClient", run_id: str, folder: Path) -> str | None:
-    """Log the model in `folder`, and return its id. Repeating this finishes an upload that was cut short."""
+    """Log the model in `folder`, and return its id. Repeating this uploads it again, under the same id."""
     from fewseg.platform.registry.packaging import packaged
 
     run = client.get_run(run_id)
@@ -53,9 +53,9 @@ def publish(client: "MlflowClient", run_id: str, folder: Path) -> str | None:
         with packaged(folder, run_id, None) as package:
             client.log_artifacts(run_id, str(package), NAME)
         return None
+    with packaged(folder, run_id, model.model_id) as package:
+        client.log_model_artifacts(model.model_id, str(package))
     if model.status != "READY":
-        with packaged(folder, run_id, model.model_id) as package:
-            client.log_model_artifacts(model.model_id, str(package))
         client.finalize_logged_model(model.model_id, "READY")
     return model.model_id
 

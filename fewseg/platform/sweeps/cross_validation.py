@@ -16,6 +16,7 @@ from fewseg.platform.sweeps.sweep import stoppable
 from fewseg.platform.tracking import folds, provenance, tracker
 from fewseg.platform.tracking.recording import final_metrics
 from fewseg.settings import validated
+from fewseg.trainers.inference.calibration import calibrate_on_folds
 from fewseg.trainers.spec import JobSpec
 
 
@@ -125,7 +126,9 @@ def cross_validate(
             scores, model = validation.pool(run), grid.record(final)["id"]
             outcome = results.finished_scores(model)
             warnings = list(dict.fromkeys([*outcome["warnings"], *scores["warnings"]]))
+            calibrate_on_folds(results.model_folder(model), [*map(results.model_folder, scores["folds"])])
             with tracker.reopen(model) as trained:
+                trained.log_model()
                 trained.log_json("result.json", outcome | {"cross_validation": scores, "warnings": warnings})
                 if name:
                     trained.rename(name)

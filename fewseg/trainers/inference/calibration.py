@@ -1,12 +1,15 @@
 """From a class's signal to its estimated Dice: a power, which held-out cases move from 1 as far as they can tell."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fewseg.files import atomic
 from fewseg.imaging.naming import counted
 from fewseg.settings import Settings
 
@@ -66,3 +69,12 @@ class Calibration(Settings):
             return "The estimates are not calibrated, as this model has no scores of held-out cases."
         patients = len({pair.patient for pair in self.pairs})
         return f"The estimates are calibrated on {counted(patients, 'held-out patient')}."
+
+
+def calibrate_on_folds(model: Path, folds: Sequence[Path]) -> None:
+    """Fit the saved `model`'s calibration anew, to its own pairs and those of its folds' models."""
+    own, *others = (json.loads((folder / "model.json").read_bytes()) for folder in (model, *folds))
+    pairs = dict.fromkeys(pair for record in (own, *others) for pair in Calibration(**record["calibration"]).pairs)
+    own["calibration"] = Calibration.fit([*pairs], len(own["classes"]["names"]) - 1).model_dump(mode="json")
+    with atomic(model / "model.json") as draft:
+        draft.write_text(json.dumps(own, indent=2))

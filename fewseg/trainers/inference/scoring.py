@@ -65,15 +65,17 @@ def _pairs(model: Model, result: Segmentation, truth: np.ndarray, score: CaseSco
 
 
 def closing_scores(
-    model: Model, dataset: Dataset, settings: ScoringSettings, picture: Path
+    model: Model, dataset: Dataset, settings: ScoringSettings, picture: Path, is_fold: bool = False
 ) -> tuple[dict[str, Any], list[Pair]]:
-    """The keys "validation", "test" and "plain", and the pairs of the validation cases if they were held out.
+    """The keys "validation", "test" and "plain", and the pairs on which to calibrate.
 
+    Those are of held-out validation cases or, for a fold, of the patients that it scores.
     Also draws the worst, the median and the best validation case.
     """
     modes = [settings.enhanced, False] if settings.plain else [settings.enhanced]
     validation, pairs = score_cases(model, dataset.validation, modes)
-    found = {"validation": validation, "test": score_cases(model, dataset.test if settings.test else (), modes)[0]}
+    test, test_pairs = score_cases(model, dataset.test if settings.test else (), modes)
+    found = {"validation": validation, "test": test}
     scores: dict[str, Any] = {name: split.get(settings.enhanced) for name, split in found.items()}
     plain = {name: split.get(False) for name, split in found.items()}
     if workers.rank() == 0:
@@ -82,7 +84,7 @@ def closing_scores(
         shown = dict.fromkeys([ranked[0], ranked[len(ranked) // 2], ranked[-1]])
         cases = [dataset.validation[index] for index in shown]
         draw_cases(picture, {"prediction": model}, cases, "Validation cases, worst to best", settings.enhanced)
-    return scores | {"plain": plain}, pairs if dataset.held_out else []
+    return scores | {"plain": plain}, test_pairs if is_fold else pairs if dataset.held_out else []
 
 
 def draw_cases(path: Path, models: dict[str, Model], cases: Sequence[Case], title: str, enhanced: bool = True) -> None:

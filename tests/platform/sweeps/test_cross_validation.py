@@ -65,6 +65,10 @@ def test_folds_survive_a_stop_and_a_failure_and_end_with_one_model_and_one_row(t
         assert fewseg.load_model(run_id).learnt.scans.isdisjoint(scans[case["case"]] for case in own)
         unseen += own
     assert sorted(unseen, key=lambda case: case["case"]) == scores["cases"]
+    pairs = {pair for run_id in scores["folds"] for pair in fewseg.load_model(run_id).calibration.pairs}
+    shutil.rmtree(result["model"])  # so that it comes from the store
+    assert set(fewseg.load_model(result["run_id"]).calibration.pairs) == pairs
+    assert len({pair.patient for pair in pairs}) == 3
     dice = fmean(fmean(case["classes"][value]["dice"] for case in unseen) for value in scores["classes"])
     assert scores["interval"][0] < scores["mean"]["dice"] == pytest.approx(dice)
     assert dice < scores["interval"][1]
