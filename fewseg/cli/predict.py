@@ -8,6 +8,7 @@ import typer
 from fewseg.cli import _options as options
 from fewseg.cli._app import Json, app, emit
 from fewseg.console import say, warn
+from fewseg.imaging.naming import counted
 
 if TYPE_CHECKING:
     from fewseg.trainers.inference.predict import Predictions
@@ -68,7 +69,7 @@ def predict(
 
 def _closing(result: "Predictions", out: str, review: bool) -> Iterator[str]:
     done = [case for case in result["cases"] if case["output"]]
-    extras = f", with {len(result['extras'])} more files," if result["extras"] else ""
+    extras = f", with {counted(len(result['extras']), 'more file')}," if result["extras"] else ""
     yield f"Wrote the label maps of {len(done)} of {len(result['cases'])} scans{extras} to {out}"
     if done:
         worst, middle = min(done, key=itemgetter("estimated_dice")), median(case["estimated_dice"] for case in done)
