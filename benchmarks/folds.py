@@ -7,44 +7,22 @@ command goes on.
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
+from statistics import fmean
 
 import fewseg
 from benchmarks.accuracy import TASKS
-from fewseg.imaging.cleaning import remove_stray_pieces
-from fewseg.imaging.data.dataset import Case, read_case
-from fewseg.imaging.geometry import Scan
-from fewseg.imaging.metrics.scores import score_case, summarise
+from fewseg.imaging.data.dataset import Case
 from fewseg.platform import results
+from fewseg.platform.registry.models import load_ensemble
 from fewseg.platform.ui.overview import dataset_of
 from fewseg.trainers.inference.model import Model
+from fewseg.trainers.inference.scoring import score_cases
 
 HEADER = "Task", "Cross-validated", "95% interval", "Final model, test", "Folds' ensemble, test", "One fold, test"
 
 
-def cleaned(probabilities: np.ndarray, model: Model, scan: Scan) -> np.ndarray:
-    """The likeliest classes, without stray pieces, as `Model.segment` gives them."""
-    labels = probabilities.argmax(0).astype(np.uint8)
-    view = model.plan.view(labels, scan.grid)
-    part = np.ascontiguousarray(view)
-    certainty = np.ascontiguousarray(model.plan.view(probabilities.max(0), scan.grid), np.float16)
-    remove_stray_pieces(part, certainty, model.plan.one_piece)
-    view[...] = part
-    return labels
-
-
-def fold_dice(folds: Sequence[Model], final: Model, cases: Sequence[Case]) -> tuple[float, float]:
-    """The Dice of the folds' mean probabilities, cleaned by the final model's plan, and the mean of their own."""
-    scores: list[list] = [[] for _ in range(len(folds) + 1)]
-    for case in cases:
-        scan, truth = read_case(case, final.classes)
-        found = [model.segment(scan, probabilities=True) for model in folds]
-        mean = np.mean([one.probabilities for one in found], axis=0, dtype=np.float32)
-        for rows, labels in zip(scores, [cleaned(mean, final, scan), *(one.labels for one in found)], strict=True):
-            rows.append((case.name, case.patient, score_case(labels, truth, scan.grid.spacing, len(final.classes))))
-    together, *alone = (summarise(rows, final.classes)["mean"]["dice"] for rows in scores)
-    return together, float(np.mean(alone))
+def dice_on(cases: Sequence[Case], model: Model) -> float:
+    return score_cases(model, cases, [True])[0][True]["mean"]["dice"]
 
 
 def main() -> None:
@@ -63,9 +41,9 @@ def main() -> None:
         options = {key: getattr(given, key) for key in ("folds", "seed", "steps", "parallel")}
         run = fewseg.train(given.data / path, preset="quick", labelled=labelled, **options)
         scores = run["cross_validation"]
-        folds = [fewseg.load_model(run_id) for run_id in scores["folds"]]
-        cases = dataset_of(results.get_run(run["run_id"])).test
-        tested = run["test"]["mean"]["dice"], *fold_dice(folds, fewseg.load_model(run["model"]), cases)
+        ensemble, cases = load_ensemble(run["run_id"]), dataset_of(results.get_run(run["run_id"])).test
+        alone = fmean(dice_on(cases, fold) for fold in ensemble.folds)
+        tested = run["test"]["mean"]["dice"], dice_on(cases, ensemble), alone
         dice, low, high, *rest = (f"{100 * one:.1f}" for one in (scores["mean"]["dice"], *scores["interval"], *tested))
         print(f"| {' | '.join([task, dice, f'{low} to {high}', *rest])} |", flush=True)
 

@@ -71,6 +71,8 @@ def closing_view(result: Mapping[str, Any], data: str = "DATA") -> list[Renderab
         f"\nRun {result['run_id']}: {result['steps']} steps in {timedelta(seconds=round(result['seconds']))}.",
         f"Model: {result['model']}",
         f"Next:  fewseg predict {shlex.quote(result['model'])} SCANS --out predictions",
+        *["       (with --ensemble, the folds label together: slower, and often better)"]
+        * bool(result.get("cross_validation")),
         "       fewseg ui",
     ]
 

@@ -42,6 +42,7 @@ def predict(
     inputs: Place | Iterable[Place],
     out: Place,
     *,
+    ensemble: bool = False,
     address: str | None = None,
     detach: Literal[False] = False,
     **options: Unpack[PredictKeywords],
@@ -52,6 +53,7 @@ def predict(
     inputs: Place | Iterable[Place],
     out: Place,
     *,
+    ensemble: bool = False,
     address: str | None = None,
     detach: Literal[True],
     **options: Unpack[PredictKeywords],
@@ -62,6 +64,7 @@ def predict(
     inputs: Place | Iterable[Place],
     out: Place,
     *,
+    ensemble: bool = False,
     address: str | None = None,
     detach: bool,
     **options: Unpack[PredictKeywords],
@@ -71,6 +74,7 @@ def predict(
     inputs: Place | Iterable[Place],
     out: Place,
     *,
+    ensemble: bool = False,
     address: str | None = None,
     detach: bool = False,
     **options: Unpack[PredictKeywords],
@@ -84,6 +88,7 @@ def predict(
         model: A loaded model, or anything that `load_model` takes.
         inputs: Scans, folders of them, or s3:// prefixes. For a scan in memory, see `Model.predict`.
         out: A folder or an s3:// prefix. Nothing in it is overwritten.
+        ensemble: For a model of `train(folds=...)`: label with the mean of its folds' models, which takes longer.
         address: A Ray cluster to spread the scans over, as http://HOST:8265. By default `RAY_ADDRESS`.
         detach: With a cluster, return as soon as it has accepted the job.
         **options: How to label, and what else to write: the keys of `PredictKeywords`.
@@ -100,17 +105,19 @@ def predict(
     places = _places(inputs)
     require_paths(out=out)
     out = _absolute(out)
+    if ensemble and isinstance(model, Model):
+        raise FewsegError("An ensemble needs the model by name. Give its run id, URI or folder.")
     if address := jobs.destination(address, detach):
         if isinstance(model, Model):
             raise FewsegError("A cluster needs the model by name. Give its run id, URI or folder.")
         if not s3.is_s3(out):
             Path(out).mkdir(parents=True, exist_ok=True)  # the cluster must find it, or it is not a shared disk
-        name = _portable(model)
-        arguments = {"model": name, "inputs": places, "out": out, **options}
+        name = models.folded_run(model) if ensemble else _portable(model)
+        arguments = {"model": name, "inputs": places, "out": out, "ensemble": ensemble, **options}
         job = jobs.submit("predict", arguments, address=address, detach=detach, tracked=models.is_tracked(name))
         return cast(Predictions | DetachedPrediction, job)
 
-    loaded = model if isinstance(model, Model) else _load(model)
+    loaded = model if isinstance(model, Model) else models.load_ensemble(model) if ensemble else _load(model)
     with _writing_to(out) as path:
         remote = (out, lambda name: s3.local(f"{out}/{name}")) if s3.is_s3(out) else (None, None)
         folder = out_folder(path, loaded, chosen, *remote)

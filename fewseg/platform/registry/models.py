@@ -2,11 +2,12 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from fewseg.errors import FewsegError
-from fewseg.files import require_paths
+from fewseg.files import home, require_paths
 from fewseg.platform import results, s3
 from fewseg.platform.registry import logged, names
 from fewseg.platform.tracking import store
@@ -45,6 +46,22 @@ def load_model(model: str | Path) -> "Model":
     from fewseg.trainers.inference.model import Model
 
     return Model.load(folder)
+
+
+def load_ensemble(model: str | Path) -> "Model":
+    """The model of `train --folds`, with its folds' models to label in its place."""
+    run_id = folded_run(model)
+    folds = results.finished_scores(run_id)["cross_validation"]["folds"]
+    return replace(load_model(run_id), folds=tuple(map(load_model, folds)))
+
+
+def folded_run(model: str | Path) -> str:
+    """The run of `model`, which `train --folds` must have made."""
+    folder = model_folder(model).resolve()
+    run_id = tracked_run(model) or (folder.parent.name if folder.parent.parent == home() / "runs" else None)
+    if not (run_id and (results.scores(run_id) or {}).get("cross_validation")):
+        raise FewsegError(f"--ensemble needs the run of a finished `train --folds`, and {model} is not one.")
+    return run_id
 
 
 def model_folder(model: str | Path) -> Path:

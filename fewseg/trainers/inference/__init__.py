@@ -2,6 +2,7 @@
 
 model           `Model`: weights, plan and classes
 sliding_window  probabilities for a prepared scan
+ensemble        the mean of several models
 predict         label maps for files
 out_folder      finishing a stopped `predict`, and overwriting nothing
 summaries       the table of volumes, and the review page

@@ -24,6 +24,7 @@ from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.prepare import SLAB_VOXELS, prepare_image
 from fewseg.trainers.data.resample import along, resize, restack, span, weights
 from fewseg.trainers.inference.calibration import Calibration
+from fewseg.trainers.inference.ensemble import segment_together
 from fewseg.trainers.inference.flags import profile_from_plan
 from fewseg.trainers.inference.in_memory import Image, Spacing, label_image
 from fewseg.trainers.inference.references import References
@@ -82,6 +83,8 @@ class Model:
     """What is usual for its training scans, and for its labels of them."""
     calibration: Calibration = field(default_factory=Calibration, repr=False)
     """How its estimates of Dice were adjusted on held-out cases."""
+    folds: tuple["Model", ...] = field(default=(), repr=False)
+    """The models of its cross-validation, if their ensemble is to label in its place."""
     _segmenters: dict[tuple[bool, float], Segmenter] = field(default_factory=dict, init=False, repr=False)
 
     def save(self, folder: Path) -> None:
@@ -89,6 +92,8 @@ class Model:
             draft.mkdir()
             write_tensors(draft / "weights.safetensors", self.network.state_dict())
             self.save_record(draft)
+            for number, fold in enumerate(self.folds):
+                fold.save(draft / f"fold-{number}")
 
     def save_record(self, folder: Path) -> None:
         """All but the weights."""
@@ -97,7 +102,7 @@ class Model:
         parts |= {"references": self.references, "calibration": self.calibration}
         record: dict[str, Any] = {name: part.model_dump(mode="json") for name, part in parts.items()}
         record = {"format": FORMAT, "fewseg": __version__, **record, "job": self.job}
-        record["precision"] = self.runtime.precision
+        record |= {"precision": self.runtime.precision, "folds": len(self.folds)}
         with atomic(folder / "model.json") as draft:
             draft.write_text(json.dumps(record, indent=2))
 
@@ -122,7 +127,9 @@ class Model:
             profile = Profile(**record["profile"]) if "profile" in record else profile_from_plan(plan)
             learnt = Learnt(**record.get("learnt", {}))
             estimating = References(**record.get("references", {})), Calibration(**record.get("calibration", {}))
-            return cls(network.eval(), settings, plan, classes, record["job"], runtime, profile, learnt, *estimating)
+            folds = tuple(cls.load(folder / f"fold-{number}") for number in range(record.get("folds", 0)))
+            about = record["job"], runtime, profile, learnt, *estimating, folds
+            return cls(network.eval(), settings, plan, classes, *about)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise FewsegError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
 
@@ -131,6 +138,8 @@ class Model:
         total = hashlib.sha256(f"{self.plan.model_dump_json()} {self.classes.model_dump_json()}".encode())
         for tensor in storable(self.network.state_dict()).values():
             total.update(tensor.flatten().view(torch.uint8).numpy().data)
+        for fold in self.folds:
+            total.update(fold.digest().encode())
         return total.hexdigest()
 
     def _segmenter(self, tta: bool, overlap: float) -> Segmenter:
@@ -184,6 +193,14 @@ class Model:
         probabilities: bool = False,
         uncertainty: bool = False,
         overlap: float | None = None,
+    ) -> Segmentation:
+        how = segment_together if self.folds else Model.segment_alone
+        return how(
+            self, scan, tta=tta, clean=clean, probabilities=probabilities, uncertainty=uncertainty, overlap=overlap
+        )
+
+    def segment_alone(
+        self, scan: Scan, *, tta: bool, clean: bool, probabilities: bool, uncertainty: bool, overlap: float | None
     ) -> Segmentation:
         grid, count = scan.grid, len(self.classes)
         image = prepare_image(scan, self.plan)

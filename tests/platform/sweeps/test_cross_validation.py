@@ -4,6 +4,7 @@ import shutil
 import signal
 from statistics import fmean
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -12,10 +13,12 @@ from fewseg import FewsegError
 from fewseg.cli import app
 from fewseg.cli.train import closing_view
 from fewseg.imaging.data.dataset import DataSettings, open_dataset
+from fewseg.imaging.io.reading import read_scan
 from fewseg.imaging.phantom import write_phantom
 from fewseg.platform import results, sizing
 from fewseg.platform.commands import training
 from fewseg.platform.on_ray import jobs
+from fewseg.platform.registry.models import load_ensemble
 from fewseg.platform.signals import Interrupted
 from fewseg.platform.tracking import leaderboard, reports
 from fewseg.platform.ui import overview
@@ -29,6 +32,24 @@ def three(tmp_path):
 @pytest.fixture
 def brief(tiny):
     return {"preset": "quick", "steps": 2, "folds": 2, "settings": tiny["settings"] | {"scoring.test": False}}
+
+
+def check_ensemble(result, path, out):
+    """It labels by the mean of the folds' probabilities, also once it was saved for a cluster's workers."""
+    scan, folds = read_scan(path), result["cross_validation"]["folds"]
+    mean = np.mean([fewseg.load_model(one).segment(scan, probabilities=True).probabilities for one in folds], 0, "f4")
+    (written,) = fewseg.predict(result["model"], path, out, ensemble=True, clean=False, uncertainty=True)["outputs"]
+    assert np.array_equal(read_scan(written).array[0], mean.argmax(0))
+    assert not np.array_equal(fewseg.load_model(result["model"]).segment(scan, clean=False).labels, mean.argmax(0))
+    assert fewseg.predict(result["model"], path, out, clean=False)["failed"], "it does not pass for the final model's"
+
+    load_ensemble(result["cross_validation"]["run_id"]).save(out / "saved")
+    assert np.allclose(
+        fewseg.load_model(out / "saved").segment(scan, probabilities=True).probabilities, mean, atol=1e-3
+    )
+    for other in (folds[0], out / "saved" / "fold-0"):
+        with pytest.raises(FewsegError, match="needs the run of a finished `train --folds`"):
+            fewseg.predict(other, path, out, ensemble=True)
 
 
 def test_folds_survive_a_stop_and_a_failure_and_end_with_one_model_and_one_row(three, brief, monkeypatch, without_ray):
@@ -69,6 +90,7 @@ def test_folds_survive_a_stop_and_a_failure_and_end_with_one_model_and_one_row(t
     shutil.rmtree(result["model"])  # so that it comes from the store
     assert set(fewseg.load_model(result["run_id"]).calibration.pairs) == pairs
     assert len({pair.patient for pair in pairs}) == 3
+    check_ensemble(result, cases[0].image.paths[0], three.parent / "out")
     dice = fmean(fmean(case["classes"][value]["dice"] for case in unseen) for value in scores["classes"])
     assert scores["interval"][0] < scores["mean"]["dice"] == pytest.approx(dice)
     assert dice < scores["interval"][1]
