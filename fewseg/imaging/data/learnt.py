@@ -19,7 +19,7 @@ class Learnt(Settings):
     """The scans of the patients whose labels it was trained on."""
     unlabelled: tuple[str, ...] = ()
     """The other scans that it was trained on."""
-    truths: tuple[str, ...] = ()
+    ground_truth: tuple[str, ...] = ()
     """Each scan with its true label, in training or scoring. A prediction that equals one is not the model's own."""
 
     def and_from(self, dataset: "Dataset", uses_unlabelled: bool) -> "Learnt":
@@ -30,7 +30,7 @@ class Learnt(Settings):
         return self | Learnt(
             labelled=tuple(case.voxels for case in cases if case.patient in patients),
             unlabelled=tuple(case.voxels for case in dataset.unlabelled if uses_unlabelled),
-            truths=tuple(digest_of(case.voxels, case.label_voxels) for case in scored),
+            ground_truth=tuple(digest_of(case.voxels, case.label_voxels) for case in scored),
         )
 
     def __or__(self, other: "Learnt") -> "Learnt":
@@ -41,7 +41,7 @@ class Learnt(Settings):
         return {*self.labelled, *self.unlabelled}
 
     def is_truth(self, scan: str, labels: str) -> bool:
-        return digest_of(scan, labels) in self.truths
+        return digest_of(scan, labels) in self.ground_truth
 
 
 def pseudonyms(cases: Iterable["Case"]) -> dict[str, str]:
