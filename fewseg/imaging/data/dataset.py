@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -54,6 +55,19 @@ class Case:
     label_voxels: str | None = None
     stamps: tuple[str, ...] = field(default=(), compare=False)
     """Of the image and label files, when the digests were taken."""
+    marking: Literal["whole", "slices", "scribbles"] = "whole"
+    """Where the label says anything. `read_case` gives IGNORE elsewhere."""
+    undrawn: tuple[int, ...] = ()
+    """The indices of the classes that were not looked for. Index 0 then means "background, or one of these"."""
+
+    @property
+    def partial(self) -> bool:
+        return self.marking != "whole" or bool(self.undrawn)
+
+    @property
+    def label_key(self) -> str | None:
+        """With the class table, this decides what the label says. It is `label_digest` unless the case adds to that."""
+        return digest_of(self.label_digest, self.undrawn) if self.undrawn else self.label_digest
 
 
 @dataclass(frozen=True)
@@ -89,14 +103,14 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that a run sees: images, visible labels, split and classes."""
-        parts = {part: [(case.digest, case.label_digest) for case in cases] for part, cases in self.parts().items()}
+        parts = {part: [(case.digest, case.label_key) for case in cases] for part, cases in self.parts().items()}
         return digest_of(parts, self.classes.model_dump(exclude={"names"}))
 
     @property
     def cohort(self) -> str:
         """A hash that runs share if their scores can be ranked together, however many labels they trained on."""
         images = sorted({case.digest for cases in self.parts().values() for case in cases})
-        scored = [sorted((case.digest, case.label_digest) for case in cases) for cases in (self.validation, self.test)]
+        scored = [sorted((case.digest, case.label_key) for case in cases) for cases in (self.validation, self.test)]
         return digest_of(images, scored, self.classes.model_dump(exclude={"names"}))
 
     @property
@@ -306,6 +320,12 @@ def open_dataset(
         parts = _parts_as_saved(rows, split, listing)
     parts, labels = _read_labels(parts, listing, inspector)
     classes = check_labels(labels, [case.name for case in parts["labelled"]], listing, settings)
+    for cases in parts.values():
+        for index, case in enumerate(cases):
+            if case.name in labels and classes.not_labelled in labels[case.name]["values"]:
+                cases[index] = replace(case, marking="scribbles")
+            elif case.name in labels and classes.sparse:
+                cases[index] = replace(case, marking="slices")
     if roles and not listing.problems:  # until then, no run can have used them
         book.keep(roles.lasting)
 

@@ -77,7 +77,7 @@ def prepare_cases(cases: Sequence[Case], classes: ClassTable, plan: Plan) -> lis
         image, labels = cache_path("images", ".npy", case.digest, recipe), None
         _store(image, lambda: prepare_image(read()[0], plan).numpy())
         if case.label_digest:
-            labels = cache_path("labels", ".npy", case.digest, case.label_digest, classes, recipe)
+            labels = cache_path("labels", ".npy", case.digest, case.label_key, classes, recipe)
             _store(labels, lambda: prepare_labels(np.asarray(read()[1]), case.grid, plan))
         return Prepared(case.name, shape, image, labels)
 
