@@ -16,9 +16,9 @@ from fewseg.files import csv_text
 from fewseg.imaging.data.dataset import Case, open_dataset
 from fewseg.trainers.engine.reporting import Reporter
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.suggest import rank_cases
 from fewseg.trainers.job import run_job
 from fewseg.trainers.spec import resolve_spec
+from fewseg.trainers.suggestion.doubts import rank_cases
 
 
 def manifest(path: Path, labelled: list[Case], unlabelled: list[Case], validation: list[Case]) -> Path:

@@ -16,5 +16,6 @@ engine/       the one loop
 methods/      from a batch to losses
 networks/     from images to logits
 inference/    models and their predictions
+suggestion/   which scans to label next
 export/       models for other runtimes
 """

@@ -17,9 +17,9 @@ from fewseg.trainers import runtime
 from fewseg.trainers.engine.reporting import Stopped
 from fewseg.trainers.inference import sliding_window
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.suggest import rank_cases
 from fewseg.trainers.job import build_loop, inspect_job
 from fewseg.trainers.methods import METHODS
+from fewseg.trainers.suggestion.doubts import rank_cases
 from tests.trainers.jobs import Recorder, tiny_spec, train
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")

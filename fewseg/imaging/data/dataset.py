@@ -226,8 +226,6 @@ def _parts_by_role(rows: Sequence[Row], roles: Mapping[str, str], listing: Listi
             unused.append(case.name)
     if unused:
         listing.notes.append(f"Not used, as they have no label and their patients are held out: {some(unused)}.")
-    if not parts["labelled"]:
-        listing.problems.append("No training case has a label. Give at least one image a label map of the same name.")
     return parts
 
 
@@ -285,14 +283,16 @@ def open_dataset(
     split: Names | None = None,
     learnt: Collection[str] = (),
     place: str | None = None,
+    needs_labels: bool = True,
 ) -> Dataset:
     """Find, inspect and split the cases at `path`. Faults in them are gathered in `problems`, not raised.
 
     With the `split` that a run saved, exactly those cases take those parts. Otherwise nobody is held out who has a
-    scan among `learnt`. If `path` is only a copy, `place` names the data set itself.
+    scan among `learnt`. If `path` is only a copy, `place` names the data set itself. Unless it `needs_labels`,
+    a mere folder of scans will do.
     """
     path, settings = Path(path).expanduser().absolute(), settings or DataSettings()
-    listing, inspector = list_cases(path), Inspector(path.resolve())
+    listing, inspector = list_cases(path, needs_labels), Inspector(path.resolve())
     if settings.not_labelled is None:
         settings = settings.model_copy(update={"not_labelled": listing.not_labelled})
     if split is not None:
@@ -314,6 +314,11 @@ def open_dataset(
     if split is None:
         roles = assign_roles(rows, listing, settings, book.earlier(), learnt)
         parts = _parts_by_role(rows, roles.parts, listing)
+        if needs_labels and not parts["labelled"]:
+            listing.problems.append(
+                "No training case has a label. Give at least one image a label map of the same name; "
+                "`fewseg suggest` names the scans to start with."
+            )
         parts = parts if settings.keep_odd else _without_odd_ones(parts, listing)
         parts = with_fold(parts, settings, listing.problems)
     else:

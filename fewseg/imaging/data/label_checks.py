@@ -100,7 +100,7 @@ def check_labels(
         problems.append("The labels hold nothing but background. Check that they were exported with their contents.")
     elif blank := [name for name, indices in present.items() if indices == {0}]:
         notes.append(f"These labels are all background: {some(blank)}. If they are placeholders, remove them.")
-    if all(name in labels for name in training):  # an unreadable label may hold the class
+    if training and all(name in labels for name in training):  # an unreadable label may hold the class
         for index in sorted(set(range(1, len(classes))).difference(*(present[name] for name in training))):
             problems.append(
                 f"Class {classes.values[index]} ({classes.names[index]}) is absent from the training labels; it is "

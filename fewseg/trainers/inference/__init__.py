@@ -15,5 +15,4 @@ estimate        a label map's estimated Dice, and its flags
 in_memory       label maps for arrays and images
 scoring         a model's closing scores
 pseudo_labels   labelling the unlabelled scans during training
-suggest         which scans to label next
 """

@@ -55,12 +55,14 @@ def images_of(folder: Path) -> list[Input]:
     return [Input(entry.name, entry.image) for entry in listing.cases]
 
 
-def list_cases(path: Path) -> Listing:
+def list_cases(path: Path, needs_labels: bool = True) -> Listing:
     if not path.exists():
         raise FewsegError(f"{path} does not exist. Give a data set folder or a CSV manifest.")
     listing = find_layout(path)
     if listing is None and path.is_dir() and any(map(is_hdf5, entries(path))):
         listing = describe(from_lists(path, {}), path)
+    if listing is None and path.is_dir() and not needs_labels and list_scans(path):
+        listing = from_folders("plain", [(path, [], None)])
     if listing is None:
         raise FewsegError(
             f"{path} is not a data set. Put scans in images/ and the label maps that you have, under the same names, "

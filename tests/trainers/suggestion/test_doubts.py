@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import nibabel
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,7 +15,7 @@ from fewseg.imaging.data.dataset import open_dataset
 from fewseg.imaging.io.reading import read_scan
 from fewseg.imaging.phantom import write_phantom
 from fewseg.trainers.inference.model import Model
-from fewseg.trainers.inference.suggest import choose
+from fewseg.trainers.suggestion.doubts import choose
 from tests.trainers.jobs import tiny_spec, train
 
 
@@ -64,6 +65,7 @@ def test_names_unlabelled_scans_and_writes_their_drafts(data, model, tmp_path):
     for row in result["cases"]:
         scan, draft = read_scan(row["image"]), read_scan(row["draft"])
         assert draft.grid == scan.grid and draft.array.any() and 0 < row["uncertainty"] < 1
+        assert row["plane"] == "axial" and 0 < len(row["slices"]) == len(row["positions"])
         assert (draft.array[0] == loaded.classes.decode(loaded.segment(scan).labels)).all()
     assert "model-labelled" in (tmp_path / "README.txt").read_text()
     assert sorted(data.rglob("*")) == before
@@ -80,6 +82,18 @@ def test_hidden_labels_are_candidates_and_held_out_scans_never(data, model, tmp_
 def test_scans_with_no_label_at_all_can_be_ranked(data, model, tmp_path):
     shutil.copytree(data / "images", tmp_path / "new" / "images")
     assert fewseg.suggest(model, tmp_path / "new", 2)["candidates"] == 9
+
+
+def test_scans_of_another_kind_or_look_are_reported(data, model, tmp_path):
+    images = shutil.copytree(data, tmp_path / "mixed") / "images"
+    rng = np.random.default_rng(0)
+    noise = np.where(rng.random((40, 40, 40)) < 0.05, -1000, rng.normal(0, 100, (40, 40, 40)))
+    nibabel.save(nibabel.Nifti1Image(noise, np.diag([4, 4, 4, 1])), images / "noise.nii.gz")
+    nibabel.save(nibabel.Nifti1Image(np.abs(noise), np.diag([4, 4, 4, 1])), images / "mri.nii.gz")
+    result = fewseg.suggest(model, images.parent, 4)
+    causes = {row["name"]: row["cause"] for row in result["intruders"]}
+    assert causes.keys() == {"noise", "mri"} and "Hounsfield" in causes["mri"] and "looks unlike" in causes["noise"]
+    assert all(name.startswith("synthetic") for name in names(result))
 
 
 @pytest.mark.parametrize("count", [0, 5])
