@@ -111,10 +111,15 @@ def _files(path: Path) -> list[Path]:
     )
 
 
+def files_of(source: Source) -> list[Path]:
+    """Every file that reading the source may open."""
+    return [file for path in source.paths for file in _files(path)]
+
+
 def stamp_of(source: Source) -> str:
     """Changes when any file of the source does; the change time also catches an edit that kept the old date."""
     try:
-        stats = [(file.name, file.stat()) for path in source.paths for file in _files(path)]
+        stats = [(file.name, file.stat()) for file in files_of(source)]
     except OSError:
         return ""
     facts = [(name, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]

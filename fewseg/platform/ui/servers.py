@@ -83,7 +83,7 @@ def ui(
     """
     if store.is_embedded():
         store.has_database()  # a damaged one is best reported from here
-    port = _free_port(host, port, DASHBOARD_PORT)
+    port = free_port(host, port, DASHBOARD_PORT)
     reachable = LOOPBACK if host == "0.0.0.0" else host
     addresses: Addresses = {
         "dashboard": f"http://{reachable}:{port}",
@@ -96,7 +96,7 @@ def ui(
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ui-", dir=home()))
         waits = []
         if not (mlflow_url or store.is_server()):
-            own = _free_port(LOOPBACK, None, MLFLOW_PORT + (port == MLFLOW_PORT))
+            own = free_port(LOOPBACK, None, MLFLOW_PORT + (port == MLFLOW_PORT))
             addresses["mlflow"] = f"http://{LOOPBACK}:{own}"
             mlflow = stack.enter_context(_running("The MLflow UI", "platform.ui.mlflow_ui", scratch, own))
             waits.append((mlflow, LOOPBACK, own, "/health"))
@@ -126,14 +126,15 @@ def _announce(addresses: Addresses) -> None:
     say(f"The dashboard is at {addresses['dashboard']} and MLflow at {addresses['mlflow']}.")
 
 
-def _free_port(host: str, wanted: int | None, usual: int) -> int:
+def free_port(host: str, wanted: int | None, usual: int) -> int:
     for port in (usual, 0) if wanted is None else (wanted,):
         try:
             with socket.create_server((host, port)) as listener:
                 return listener.getsockname()[1]
         except (OSError, OverflowError) as error:
             cause = str(error).partition(" (while")[0].rstrip(".")
-    raise FewsegError(f"Cannot listen on {host} at port {port}: {cause}. Choose another --port or --host.")
+    options = "--port" if host == LOOPBACK else "--port or --host"
+    raise FewsegError(f"Cannot listen on {host} at port {port}: {cause}. Choose another {options}.")
 
 
 @contextmanager

@@ -97,7 +97,8 @@ def _refers_elsewhere(path: Path) -> bool:
 
 
 @contextmanager
-def _scan_on_disk(files: Sequence[Upload], channels: int) -> Iterator[Input]:
+def scan_on_disk(files: Sequence[Upload], channels: int) -> Iterator[Input]:
+    """The one scan or label map in `files`, to be read within the block, where its size is limited."""
     with on_disk(files) as (paths,):
         for path in filter(_refers_elsewhere, paths):
             raise FewsegError(f"{path} keeps its voxels in other files. Save it as one, such as .nii.gz or .mha.")
@@ -115,7 +116,7 @@ def _scan_on_disk(files: Sequence[Upload], channels: int) -> Iterator[Input]:
 
 def read_upload(files: Sequence[Upload], channels: int) -> Scan:
     """The one scan in `files`: a file, the files of a DICOM series, or a file for each channel."""
-    with _scan_on_disk(files, channels) as item:
+    with scan_on_disk(files, channels) as item:
         return read_scan(item.source)
 
 
@@ -123,7 +124,7 @@ def label_file(
     files: Sequence[Upload], scan: Scan, labels: np.ndarray, classes: ClassTable, learnt: Learnt | None = None
 ) -> tuple[str, bytes]:
     """The name and contents of the label map that `predict` would write for the scan in `files`."""
-    with _scan_on_disk(files, len(scan.array)) as item, tempfile.TemporaryDirectory() as out:
+    with scan_on_disk(files, len(scan.array)) as item, tempfile.TemporaryDirectory() as out:
         item = replace(item, name=f"{item.name}_labels")  # or it would replace the scan in the downloads folder
         values = classes.decode(labels)
         note(origin := origin_of(values, scan.grid, voxel_digest(scan.array, scan.grid), learnt or Learnt()))

@@ -63,12 +63,12 @@ def _real_values(header: Any, items: list[Any]) -> np.ndarray:
 
 def decoded(header: Any) -> tuple[np.ndarray, Grid]:
     """(channels, frames, y, x), and the grid that programs built on ITK give it."""
-    from fewseg.imaging.io.formats.itk import dicom_grid, load
+    from fewseg.imaging.io.formats.itk import grid_by_itk, load
 
     path, items = Path(header.filename), of_frames(header, "PixelValueTransformationSequence")
     unusual = header.get("PhotometricInterpretation") == "MONOCHROME1" or header.get("ModalityLUTSequence")
     if header.get("SamplesPerPixel", 1) == 1 and (unusual or any(item is not header for item in items)):
-        grid = dicom_grid(path)  # first, as it refuses a size that is too large
+        grid = grid_by_itk(path, "GDCMImageIO")  # first, as it refuses a size that is too large
         return _real_values(header, items), grid
     array, grid, _ = load(path, None, "GDCMImageIO")
     return array.astype(np.float32) if array.dtype == float else array, grid

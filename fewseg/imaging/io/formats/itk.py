@@ -74,9 +74,9 @@ def load(path: Path, channels: int | None, kind: str = "") -> tuple[np.ndarray, 
     return _channels_first(_voxels(path, reader), grid, components), grid, reader
 
 
-def dicom_grid(path: Path) -> Grid:
-    """Where programs built on ITK take the voxels of a DICOM file to lie."""
-    reader = _reader(path, "GDCMImageIO")
+def grid_by_itk(path: Path, kind: str = "") -> Grid:
+    """Where programs built on ITK take a file's voxels to lie. NRRD and MetaImage need no `kind` of reader."""
+    reader = _reader(path, kind)
     return _grid(reader, reader.GetNumberOfComponents(), None)
 
 
