@@ -7,6 +7,7 @@ inheritance   the settings that come with an earlier model's weights
 lineage       whom an earlier model has learnt from, and a split that respects it
 data_check    a data set as `train` would see it
 runtime       the device, its precision and its limits
+gpus          which GPUs PyTorch can use, and what to install if none
 cpu_convolutions  mends to torch's 3D kernels on a CPU
 workers       what several workers share
 losses        losses as pure functions

@@ -3,6 +3,7 @@
 import shutil
 import time
 from bisect import bisect_left
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import Dataset
 from fewseg.imaging.data.folds import advised_folds
 from fewseg.trainers import workers
-from fewseg.trainers.engine.assembly import JobData, build_step, build_validator, compiles, inspect_job
+from fewseg.trainers.engine.assembly import JobData, build_step, build_validator, inspect_job
 from fewseg.trainers.engine.checkpoint import Progress, fingerprints, load_checkpoint
+from fewseg.trainers.engine.fitting import fit_to_gpu
 from fewseg.trainers.engine.loop import Loop
 from fewseg.trainers.engine.pace import Pace
 from fewseg.trainers.engine.reporting import Facts, Reporter
@@ -35,8 +37,6 @@ _MEMORY_MEND = "Lower batch, plan.patch_2d or plan.patch_3d, or memory_gb; or us
 def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, checkpoint: Path | None = None) -> Loop:
     runtime, dataset = Runtime.choose(spec.device, spec.precision), data.dataset
     step = build_step(spec, data, runtime)
-    if compiled := compiles(spec, data.plan, runtime):
-        step.method.student.compile(dynamic=False)
     progress = load_checkpoint(checkpoint, step, fingerprints(dataset, data.plan)) if checkpoint else Progress()
     facts = {
         "fingerprint": dataset.fingerprint,
@@ -50,7 +50,6 @@ def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, c
         | {
             "workers": workers.count(),
             "batch": spec.total_batch(data.plan.dims, workers.count()),
-            "compiled": compiled,
             "resident": not any(pool and pool.rotates for pool in (step.sampler.labelled, step.sampler.unlabelled)),
         },
     }
@@ -68,22 +67,24 @@ def run_job(
     facts: Facts | None = None,
 ) -> dict[str, Any]:
     """Train into `folder`, going on from `checkpoint` if given. `inspect_job` explains `data` and `facts`."""
-    began = time.monotonic()
+    began, runtime = time.monotonic(), Runtime.choose(spec.device, spec.precision)
     reuse_freed_memory()
     with explain_out_of_memory(_MEMORY_MEND), keeping_random_state():
         prepared = inspect_job(spec, data, facts)
+        spec, shrunk = fit_to_gpu(spec, prepared, runtime)
         pace = Pace.measure(spec, prepared) if spec.steps >= _STEPS_WORTH_A_FORECAST else None
         loop = build_loop(spec, prepared, folder, reporter, checkpoint)
         if pace:
             loop.facts["expected_seconds"] = pace.seconds(spec, loop.progress.step)
         earlier = loop.progress.seconds
-        loop.run()
+        with closing(loop.runner):
+            loop.run()
 
         dataset, progress = prepared.dataset, loop.progress
         if keeps_best := _keeps_best(spec, dataset, progress):
             loop.network.load_state_dict(progress.best_weights)
         job = spec.model_dump(mode="json")
-        about = job, loop.step.runtime, dataset.profile, prepared.learnt
+        about = job, runtime, dataset.profile, prepared.learnt
         model = Model(loop.network, spec.network, prepared.plan, dataset.classes, *about)
         if workers.rank() == 0:
             # Left by an attempt at this same run that ended while scoring.
@@ -103,7 +104,7 @@ def run_job(
         "warmup_start": progress.warmup_start,
         "basis": dataset.basis,
         "advised_folds": None if spec.network.start_from else advised_folds(dataset, spec.data),
-        "warnings": _warnings(loop, dataset, scores["validation"]),
+        "warnings": shrunk + _warnings(loop, dataset, scores["validation"]),
     }
 
 
@@ -112,10 +113,11 @@ def steps_within(spec: JobSpec, minutes: float, data: Path | None = None, overhe
 
     `overhead` is the seconds that go on anything else.
     """
-    began = time.monotonic()
+    began, runtime = time.monotonic(), Runtime.choose(spec.device, spec.precision)
     reuse_freed_memory()
     with explain_out_of_memory(_MEMORY_MEND), keeping_random_state():
-        pace = Pace.measure(spec, inspect_job(spec, data), trial_seconds=min(10, minutes))
+        prepared = inspect_job(spec, data)
+        pace = Pace.measure(fit_to_gpu(spec, prepared, runtime)[0], prepared, trial_seconds=min(10, minutes))
     left = 60 * minutes - overhead - (time.monotonic() - began)
 
     def too_long(steps: int) -> bool:
@@ -160,4 +162,6 @@ def _warnings(loop: Loop, dataset: Dataset, validation: dict[str, Any]) -> list[
         )
     if loop.runner.failure:
         found.append(f"The step ran eagerly, as its capture in a CUDA graph failed: {loop.runner.failure}")
+    if loop.runner.compiler.failure:
+        found.append(f"The network ran uncompiled, as torch.compile failed: {loop.runner.compiler.failure}")
     return found

@@ -1,20 +1,25 @@
 """All that the trainer knows about its device: precision, memory layout, limits and random numbers."""
 
 import ctypes
+import gc
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from functools import cache
+from typing import Literal, TypeVar, get_args
 
 import psutil
 import torch
 from torch import Tensor, nn
 
-from fewseg.errors import FewsegError
+from fewseg.console import warn
+from fewseg.errors import FewsegError, unknown
+from fewseg.trainers import gpus
 from fewseg.trainers.cpu_convolutions import Bf16Conv3d, OneDnnConv3d, swap_convolutions
 
 M = TypeVar("M", bound=nn.Module)
+T = TypeVar("T")
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "bf16", "fp32"]
@@ -34,10 +39,10 @@ class Runtime:
 
     @classmethod
     def choose(cls, device: Device = "auto", precision: Precision = "auto") -> "Runtime":
-        if device == "cuda" and not has_gpu():
-            raise FewsegError("device is 'cuda', but PyTorch finds no GPU. Check the driver, or set device=cpu.")
-        gpu = device != "cpu" and has_gpu()
-        place = torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
+        check_device(device)
+        if device == "cuda" and not gpus.usable():
+            raise FewsegError(f"The device is 'cuda'. {gpus.why_none()} Or choose the device 'cpu'.")
+        place = _working_gpu() if device != "cpu" and has_gpu() else torch.device("cpu")
         return cls(place, _computes_in_bf16(place) if precision == "auto" else precision == "bf16")
 
     @property
@@ -55,7 +60,7 @@ class Runtime:
 
     @property
     def pass_voxels(self) -> int:
-        """How many voxels inference gives a network at once: a CPU is fastest on what stays in its cache."""
+        """The most voxels that inference gives a network at once: a CPU is fastest on what stays in its cache."""
         return 2**22 if self.on_gpu else 2**17
 
     def autocast(self) -> torch.autocast:
@@ -67,13 +72,17 @@ class Runtime:
         if self.on_gpu:
             torch.cuda.synchronize(self.device)
 
-    def can_compile(self) -> bool:
-        """Whether `torch.compile` works here; it needs a C compiler, and Triton for a GPU."""
-        try:
-            torch.compile(lambda x: 2 * x + 1)(torch.ones(2, device=self.device))
-        except RuntimeError:
-            return False
-        return True
+    def free_memory(self) -> int:
+        """Bytes of the GPU that nothing uses: not this process, its graphs, or another program."""
+        gc.collect()
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)[0]
+
+    def with_peak_memory(self, work: Callable[[], T]) -> tuple[T, int]:
+        """What `work` returns, and the most bytes of the GPU that it took at once."""
+        torch.cuda.reset_peak_memory_stats(self.device)
+        before = torch.cuda.memory_allocated(self.device)
+        return work(), torch.cuda.max_memory_allocated(self.device) - before
 
     def place(self, module: M, training: bool = True) -> M:
         module.to(self.device)
@@ -98,8 +107,37 @@ class Runtime:
         }
 
 
+def check_device(device: str) -> None:
+    if device not in get_args(Device):
+        raise FewsegError(unknown("device", str(device), get_args(Device)))
+
+
 def has_gpu() -> bool:
-    return torch.cuda.is_available()
+    """Whether `auto` takes a GPU. Says once if there is one that it cannot take."""
+    if gpus.wasted():
+        _warn_once(f"The CPU is used, not the GPU. {gpus.why_none()}")
+    return gpus.usable() > 0
+
+
+_warn_once = cache(warn)
+
+
+def _working_gpu() -> torch.device:
+    try:
+        place = torch.device("cuda", torch.cuda.current_device())
+        torch.ones(2, device=place).sum().item()
+    except RuntimeError as error:
+        raise FewsegError(
+            f"The GPU cannot run a first kernel: {first_line(error)}\n"
+            "See with `nvidia-smi` whether another program holds it. CUDA_VISIBLE_DEVICES=1 chooses the second GPU, "
+            "and CUDA_VISIBLE_DEVICES=-1 the CPU."
+        ) from None
+    return place
+
+
+def first_line(error: BaseException) -> str:
+    """Of one of torch's errors, which go on with advice for its developers."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _computes_in_bf16(device: torch.device) -> bool:
@@ -109,8 +147,8 @@ def _computes_in_bf16(device: torch.device) -> bool:
 
 
 def keeping_random_state() -> AbstractContextManager[None]:
-    """Within this, seeding leaves the caller's own random numbers as they were."""
-    return torch.random.fork_rng([torch.cuda.current_device()] if has_gpu() else [])
+    """Within this, seeding leaves the caller's own random numbers as they were. Choose the `Runtime` first."""
+    return torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else [])
 
 
 def reuse_freed_memory() -> None:
@@ -126,7 +164,8 @@ def explain_out_of_memory(mend: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # On the CPU, torch reports it as a plain RuntimeError.
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        # On the CPU, and outside its own allocator on a GPU, torch reports it as a plain RuntimeError.
+        signs = "can't allocate memory", "CUDA error: out of memory", "_ALLOC_FAILED"
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs):
             raise FewsegError(f"Out of memory. {mend}") from None
         raise

@@ -31,7 +31,7 @@ class JobSpec(Settings):
     steps: int = Field(20_000, ge=1)
     """Optimiser steps."""
     batch: int | None = Field(None, ge=1)
-    """Labelled patches a step over all workers, with as many unlabelled. Unset: the preset's, for 2D or 3D."""
+    """Labelled patches a step over all workers, with as many unlabelled. Unset: the preset's, or what fits a GPU."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides the initial weights, the patches and their augmentation, but not the split."""
     workers: int = Field(1, ge=1)
@@ -47,7 +47,7 @@ class JobSpec(Settings):
     compile: bool | None = None
     """Run the student through `torch.compile`. Unset: on a GPU, for runs long enough to repay it."""
     memory_gb: float | None = Field(None, gt=0)
-    """Training data kept on each worker's device. Unset: a quarter of the GPU, or up to 2 GB on a CPU."""
+    """Training data kept on each worker's device. Unset: up to a quarter of the GPU, or up to 2 GB on a CPU."""
     checkpoint_minutes: float = Field(5, ge=0)
     """Time between checkpoints."""
     data: DataSettings = DataSettings()

@@ -4,7 +4,9 @@ assembly    from a spec to the loop's parts
 loop        `Loop`
 step        one optimiser step
 graph       its capture in a CUDA graph
-pace  how long a run will take
+compiling   its student through torch.compile
+fitting     the batch and the data that a GPU has room for
+pace        how long a run will take
 optimiser   Muon, AdamW and SGD
 schedules   EMA decay and warm-up
 norms       BatchNorm across workers

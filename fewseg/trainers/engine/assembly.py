@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from fewseg.console import warn
 from fewseg.errors import FewsegError
 from fewseg.imaging.data.dataset import Dataset
 from fewseg.imaging.data.learnt import Learnt
@@ -31,8 +30,6 @@ from fewseg.trainers.networks import build_network, with_changes
 from fewseg.trainers.runtime import Runtime
 from fewseg.trainers.spec import JobSpec
 
-# An estimate for GPUs, of a minute to compile and a fifth of a step saved. On a CPU compiling saves nothing.
-_VOXELS_THAT_REPAY_COMPILING = 4e10
 _VALIDATION_SHARE = 0.1
 
 
@@ -115,18 +112,8 @@ def build_step(spec: JobSpec, data: JobData, runtime: Runtime) -> Step:
     kit = Kit(frame, network, torch.zeros((), device=runtime.device))
     method = method_class(spec.method.name)(spec.method, kit)
     if spec.network.start_from:
-        earlier = Model.load(spec.network.start_from)
+        earlier = Model.load(spec.network.start_from, "cpu")
         for part in (method.student, method.teacher):
             _inherit(part, earlier, earlier.classes.values == data.dataset.classes.values)
     synchronise_batch_norms(runtime.place(method), runtime)
     return Step(method, _build_sampler(spec, data, runtime), spec, runtime)
-
-
-def compiles(spec: JobSpec, plan: Plan, runtime: Runtime) -> bool:
-    voxels = 2 * spec.steps * spec.total_batch(plan.dims, 1) * math.prod(plan.patch)
-    repays = runtime.on_gpu and workers.count() == 1 and voxels > _VOXELS_THAT_REPAY_COMPILING
-    if not (repays if spec.compile is None else spec.compile):
-        return False
-    if not (possible := runtime.can_compile()):
-        warn("torch.compile does not work on this machine, so the network runs uncompiled.")
-    return possible

@@ -14,6 +14,7 @@ from torch import nn
 from fewseg.errors import FewsegError
 from fewseg.trainers import workers
 from fewseg.trainers.engine.checkpoint import Progress, save_checkpoint
+from fewseg.trainers.engine.compiling import worth_compiling
 from fewseg.trainers.engine.graph import Runner
 from fewseg.trainers.engine.reporting import Reporter, Stopped
 from fewseg.trainers.engine.step import Step
@@ -42,7 +43,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.spec, self.method, self.sampler = self.step.spec, self.step.method, self.step.sampler
-        self.runner = Runner(self.step, self.spec.graph)
+        self.runner = Runner(self.step, self.spec.graph, worth_compiling(self.step))
         self._batch = self.sampler.batch * workers.count()
         self._clock = self._saved_at = time.monotonic()
         self._logged_step = self.progress.step
@@ -121,6 +122,7 @@ class Loop:
             "weight": self.step.weight.item(),
             "images_per_second": images / self._lap(),
             "graph": float(self.runner.graphed),
+            "compiled": float(self.runner.compiler.compiled),
         }
         if validate:
             values |= self._validate()
@@ -147,7 +149,7 @@ class Loop:
     def _save_or_stop(self) -> None:
         finished = self.progress.step == self.spec.steps
         due = finished or time.monotonic() - self._saved_at >= 60 * self.spec.checkpoint_minutes
-        stop = self.reporter.should_stop()
+        due, stop = self.reporter.should_save() or due, self.reporter.should_stop()
         if workers.count() > 1:
             due, stop = workers.total(torch.tensor([int(due), int(stop)], device=self.step.runtime.device)).tolist()
         if due or stop:

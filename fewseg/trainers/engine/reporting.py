@@ -33,5 +33,9 @@ class Reporter:
     def picture(self, path: Path) -> None:
         """The first worker has drawn `path`."""
 
+    def should_save(self) -> bool:
+        """Whether to write a checkpoint now, before one is due."""
+        return False
+
     def should_stop(self) -> bool:
         return False

@@ -32,8 +32,11 @@ class Validator:
         """Each foreground class's mean Dice over the cases in which it is present or predicted; else NaN."""
         segmenter, counts = Segmenter(network, self.plan, self.runtime, tta=False), []
         for image, labels in self._resident or map(self._read, self.cases):
-            prediction = torch.cat([hard(slab[None])[0] for slab in segmenter.probabilities(image)])
-            counts.append(overlaps(prediction.to(labels.device), labels, self.classes).cpu())
+            start, found = 0, []
+            for slab in segmenter.probabilities(image):  # Counting takes many bytes a voxel, so not all at once.
+                truth = labels[start : (start := start + slab.shape[1])].to(slab.device)
+                found.append(overlaps(hard(slab[None])[0], truth, self.classes))
+            counts.append(torch.stack(found).sum(0).cpu())
         shared, sizes = torch.stack(workers.gather(counts)).unbind(1)
         return (shared / sizes).nanmean(0).tolist()
 

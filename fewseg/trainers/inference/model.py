@@ -31,7 +31,7 @@ from fewseg.trainers.inference.references import References
 from fewseg.trainers.inference.sliding_window import OVERLAP, Segmenter
 from fewseg.trainers.inference.study import Study
 from fewseg.trainers.networks import Frame, NetworkSettings, build_network, network_options
-from fewseg.trainers.runtime import Runtime
+from fewseg.trainers.runtime import Device, Runtime
 from fewseg.trainers.tensor_files import read_tensors, storable, write_tensors
 
 FORMAT = 2
@@ -107,7 +107,7 @@ class Model:
             draft.write_text(json.dumps(record, indent=2))
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Model":
+    def load(cls, folder: str | Path, device: Device = "auto") -> "Model":
         folder = Path(folder)
         if not (folder / "model.json").is_file():
             raise FewsegError(f"{folder} is not a fewseg model: it has no model.json. Give the folder `train` names.")
@@ -123,11 +123,11 @@ class Model:
             network.load_state_dict(read_tensors(folder / "weights.safetensors")[0])
             # As it was scored, but that emulating bf16 would take many times as long.
             scored_in = record.get("precision", record["job"].get("precision"))
-            runtime = Runtime.choose(precision="fp32" if scored_in == "fp32" else "auto")
+            runtime = Runtime.choose(device, "fp32" if scored_in == "fp32" else "auto")
             profile = Profile(**record["profile"]) if "profile" in record else profile_from_plan(plan)
             learnt = Learnt(**record.get("learnt", {}))
             estimating = References(**record.get("references", {})), Calibration(**record.get("calibration", {}))
-            folds = tuple(cls.load(folder / f"fold-{number}") for number in range(record.get("folds", 0)))
+            folds = tuple(cls.load(folder / f"fold-{number}", device) for number in range(record.get("folds", 0)))
             about = record["job"], runtime, profile, learnt, *estimating, folds
             return cls(network.eval(), settings, plan, classes, *about)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:

@@ -1,6 +1,7 @@
 """Class probabilities for a prepared image: sliding windows, Gaussian blending and flips, in bounded memory."""
 
 import math
+import sys
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import reduce
@@ -23,7 +24,8 @@ OVERLAP = 0.25
 WHOLE_PATCHES = {2: 6, 3: 2.5}
 _CONVOLUTIONS = nn.Conv2d, nn.Conv3d, Bf16Conv3d
 _BATCH_NORMS = nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm, CpuSyncBatchNorm
-_DEVICE_SUM_VALUES = 2**28
+# For each voxel of a slab: four copies of its probabilities, and the indices with which it is scored.
+_SLAB_BYTES_A_CLASS, _SLAB_BYTES = 16, 48
 
 
 def for_inference(network: nn.Module) -> nn.Module:
@@ -71,6 +73,19 @@ class Segmenter:
         self.network = runtime.place(for_inference(network), training=False)
         self.plan, self.runtime, self.overlap = plan, runtime, overlap
         self.views = flipped_views(plan) if tta else [()]
+        self._pass_voxels, self._slab_voxels = runtime.pass_voxels, sys.maxsize
+        if runtime.on_gpu:
+            self._fit_to_gpu()
+
+    @torch.no_grad()
+    def _fit_to_gpu(self) -> None:
+        """Half of the free memory is for a pass, whose need one patch shows, and half for a slab."""
+        half = self.runtime.free_memory() // 2
+        patch = torch.zeros(self.plan.channels, *[1] * (self.plan.dims == 2), *self.plan.patch)
+        self._pass_voxels = 0  # One view at a time.
+        result, need = self.runtime.with_peak_memory(lambda: self._average(patch))
+        self._pass_voxels = min(self.runtime.pass_voxels, half * patch[0].numel() // (2 * need))
+        self._slab_voxels = half // (_SLAB_BYTES_A_CLASS * len(result) + _SLAB_BYTES)
 
     def window(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The size that the network is given for a prepared scan of `shape`."""
@@ -90,23 +105,26 @@ class Segmenter:
 
     @torch.no_grad()
     def probabilities(self, image: Tensor) -> Iterator[Tensor]:
-        """Consecutive (classes, z, y, x) slabs for a (channels, z, y, x) image, each as soon as it is final."""
-        window = self.window(tuple(image.shape[1:]))
-        if self.plan.dims == 2:
-            depth = max(1, self.runtime.pass_voxels // math.prod(window))
-            for slab in image.split(depth, dim=1):
-                yield from self._slide(slab, (slab.shape[1], *window))
-        else:
-            yield from self._slide(image, window)
+        """Consecutive (classes, z, y, x) slabs for a (channels, z, y, x) image, each as soon as it is final.
 
-    def _slide(self, image: Tensor, window: tuple[int, ...]) -> Iterator[Tensor]:
+        All are on one device: the host, if the GPU has no room for them.
+        """
+        window = self.window(tuple(image.shape[1:]))
+        plane = math.prod(map(max, image.shape[2:], window[-2:]))
+        planar = self.plan.dims == 2
+        depth = max(1, min(self._pass_voxels // math.prod(window), self._slab_voxels // plane)) if planar else window[0]
+        device = self.runtime.device if depth * plane <= self._slab_voxels else torch.device("cpu")
+        for part in image.split(depth, dim=1) if planar else [image]:
+            yield from self._slide(part, (part.shape[1], *window) if planar else window, device)
+
+    def _slide(self, image: Tensor, window: tuple[int, ...], device: torch.device) -> Iterator[Tensor]:
         shape = image.shape[1:]
         before = [max(0, size - side) // 2 for side, size in zip(shape, window, strict=True)]
         after = [max(0, size - side) - pad for side, size, pad in zip(shape, window, before, strict=True)]
         image = functional.pad(image, [pad for pads in zip(before[::-1], after[::-1], strict=True) for pad in pads])
         kept = (slice(None), *(slice(pad, pad + side) for pad, side in zip(before, shape, strict=True)))
         if image.shape[1:] == window:
-            yield self._predict(image)[kept]
+            yield self._predict(image)[kept].to(device)
             return
 
         layers, *plane = (_blends(side, size, self.overlap) for side, size in zip(image.shape[1:], window, strict=True))
@@ -117,10 +135,9 @@ class Segmenter:
                 z, y, x = (slice(start, start + len(weights)) for start, weights in place)
                 part = self._predict(image[:, z, y, x])
                 if sums is None:
-                    size = (len(part), window[0], *image.shape[2:])
-                    sums = torch.zeros(size, device=part.device if math.prod(size) < _DEVICE_SUM_VALUES else "cpu")
-                blend = reduce(lambda a, b: a[..., None] * b, (weights.to(sums.device) for _, weights in place))
-                sums[:, :, y, x].addcmul_(part.to(sums.device), blend)
+                    sums = torch.zeros(len(part), window[0], *image.shape[2:], device=device)
+                blend = reduce(lambda a, b: a[..., None] * b, (weights.to(device) for _, weights in place))
+                sums[:, :, y, x].addcmul_(part.to(device), blend)
             assert sums is not None
             done = stop - layer[0]
             yield sums[:, :done][kept]
@@ -128,11 +145,23 @@ class Segmenter:
             sums[:, : window[0] - done] = earlier[:, done:]
 
     def _predict(self, window: Tensor) -> Tensor:
-        """Probabilities for one (channels, z, y, x) window, averaged over the views."""
+        """Probabilities for one (channels, z, y, x) window. Where memory runs out, passes are halved for good."""
+        voxels = math.prod(window.shape[-self.plan.dims :])
+        while True:
+            parts = window.split(max(1, self._pass_voxels // voxels), dim=1) if self.plan.dims == 2 else [window]
+            try:
+                return torch.cat(list(map(self._average, parts)), 1) if len(parts) > 1 else self._average(window)
+            except torch.OutOfMemoryError:
+                if self._pass_voxels < voxels:  # It was one view of one slice, or of one patch.
+                    raise
+                self._pass_voxels //= 2
+
+    def _average(self, window: Tensor) -> Tensor:
+        """The mean probabilities of the window's views."""
         planar = self.plan.dims == 2
         images = window.to(self.runtime.device).float()
         images = images.transpose(0, 1) if planar else images[None]
-        together = max(1, 2 * self.runtime.pass_voxels // images[:, 0].numel())
+        together = max(1, 2 * self._pass_voxels // images[:, 0].numel())
         parts = []
         for first in range(0, len(self.views), together):
             views = self.views[first : first + together]

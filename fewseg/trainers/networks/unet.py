@@ -106,7 +106,8 @@ class UNet(nn.Module):
         mode, decoded = "bilinear" if x.ndim == 4 else "trilinear", []
         for narrow, stage, skip in zip(self.narrow, self.up, reversed(skips), strict=True):
             x = narrow(x)
-            with torch.autocast(x.device.type, enabled=False):  # Autocast would resample in single precision.
+            # Autocast resamples in single precision. That costs a CPU time, but spares a GPU atomic sums in bf16.
+            with torch.autocast("cpu", enabled=False):
                 x = functional.interpolate(x, skip.shape[2:], mode=mode)
             x = stage(x + skip if self.slim else torch.cat([skip, x], dim=1))
             decoded.append(x)
