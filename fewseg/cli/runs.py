@@ -83,6 +83,7 @@ def _table(runs: Sequence["RunSummary"]) -> RenderableType:
 
 def _details(run: "RunDetails") -> Iterator[RenderableType]:
     from fewseg.imaging.metrics.evaluation import scores_table
+    from fewseg.platform.results import can_resume
 
     facts = {
         "Run": run["run_id"],
@@ -113,5 +114,5 @@ def _details(run: "RunDetails") -> Iterator[RenderableType]:
     yield from (f"Warning: {warning}" for warning in run["warnings"])
     if run["runs"]:
         yield _table(run["runs"])
-    if run["kind"] in ("train", "folds") and run["status"] in ("KILLED", "FAILED") and not run["parent"]:
+    if can_resume(run):
         yield f"Go on with: fewseg resume {run['run_id']}"

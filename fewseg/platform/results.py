@@ -147,6 +147,11 @@ def link(record: Record, ui: str | None = None) -> str | None:
     return ui and f"{ui.rstrip('/')}/#/experiments/{record['experiment']}/runs/{record['id']}"
 
 
+def can_resume(run: Mapping[str, Any]) -> bool:
+    """Whether `resume` is the way to go on. A trial, or a run of a comparison, goes on with its parent's command."""
+    return run["kind"] in ("train", "folds") and run["status"] in ("KILLED", "FAILED") and not run["parent"]
+
+
 def host() -> str:
     return socket.gethostname()
 

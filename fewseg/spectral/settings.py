@@ -1,5 +1,6 @@
 """The settings of a spectral segmentation."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, TypedDict, get_args
@@ -19,6 +20,16 @@ MAX_CLUSTERS = 32
 
 def _listed(text: Any) -> Any:
     return text.strip("[]() ").replace(",", " ").replace("x", " ").split() if isinstance(text, str) else text
+
+
+def _energies(text: Any) -> Any:
+    """As people type them: with their unit, and between semicolons where the comma is the decimal mark."""
+    if not isinstance(text, str):
+        return text
+    text = re.sub("(?i)kev", " ", text)
+    return (
+        [part.strip().replace(",", ".") for part in text.strip("[](); ").split(";")] if ";" in text else _listed(text)
+    )
 
 
 class Layout(Settings):
@@ -67,7 +78,7 @@ class SpectralSettings(Preparation, Layout):
     """The most clusters that a method may choose. By default 2 for the paper's methods and 16 for potts."""
     geometry: Literal["auto", "projection", "ct"] = "auto"
     """In a projection, potts joins regions that differ only in thickness; in CT it keeps them apart."""
-    edges: Annotated[tuple[Annotated[float, Field(ge=1, le=800)], ...], BeforeValidator(_listed)] | None = None
+    edges: Annotated[tuple[Annotated[float, Field(ge=1, le=800)], ...], BeforeValidator(_energies)] | None = None
     """Bin edges in keV, one more than there are bins. With them, clusters are matched to materials."""
     ignore: int | None = None
     """A value of the truth mask that means "not labelled"."""

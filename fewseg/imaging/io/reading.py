@@ -160,6 +160,8 @@ def read_scan(source: Readable) -> Scan:
     if len(array) == 1 and source.channels == 3 and is_picture(source):
         array = array.repeat(3, axis=0)
     if source.channels not in (None, len(array)):
+        if source.channels == 1 and is_picture(source) and len(array) == 3:
+            raise FewsegError(f"{source} is in colour, where a grey picture is expected. Save it as greyscale.")
         raise FewsegError(
             f"{source} has {len(array)} channel(s) where {source.channels} are expected. "
             "Give every channel, as NAME_0000, NAME_0001 and so on, and no others."

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from fewseg.errors import FewsegError
 from fewseg.platform.sweeps.sweep import dotted
-from fewseg.platform.tracking.studies import TrialRecord
+from fewseg.platform.tracking.studies import TrialRecord, scores_differ
 from fewseg.settings import Settings, flattened, validated
 from fewseg.trainers.methods import method_class
 from fewseg.trainers.methods.parts.mixup import MixupOptions
@@ -170,7 +170,7 @@ def importances(space: Space, trials: Sequence[TrialRecord]) -> dict[str, float]
         for trial in trials
         if (value := score(trial)) is not None and (point := encoded(space, trial["params"]))
     ]
-    if len(ended) < 3 or len({trial.value for trial in ended}) == 1:
+    if len(ended) < 3 or not scores_differ(trials) or len({trial.value for trial in ended}) == 1:
         return {}
     with quiet_optuna():
         study = optuna.create_study(direction="maximize")

@@ -1,7 +1,7 @@
 """A search as plain data: the document that its MLflow run keeps. Reading it needs neither Ray nor Optuna."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 import yaml
@@ -50,6 +50,12 @@ class StudyDocument(TypedDict):
     importances: dict[str, float]
 
 
+def scores_differ(trials: Iterable[TrialRecord]) -> bool:
+    """If not, a setting's importance would only tell which trials happened to be stopped."""
+    scores = [trial["dice"] for trial in trials if trial["state"] in ("COMPLETE", "PRUNED")]
+    return len({round(dice, 4) for dice in scores if dice is not None}) > 1
+
+
 def get_study(run_id: str) -> dict[str, Any]:
     """A finished or running search: a `StudyDocument` with `run_id`, `status` and `best`, which may still be None."""
     record = results.get_run(run_id)
@@ -63,6 +69,8 @@ def get_study(run_id: str) -> dict[str, Any]:
     for trial in study["trials"]:
         if trial["state"] == "RUNNING" and record["status"] != "RUNNING":
             trial["state"] = "INTERRUPTED"
+    if not scores_differ(study["trials"]):  # earlier releases stored importances even so
+        study["importances"] = {}
     return {"run_id": run_id, "status": record["status"], **study}
 
 

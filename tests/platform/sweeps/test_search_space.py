@@ -121,3 +121,12 @@ def test_defaults_outside_the_space_and_unfinished_trials_do_no_harm():
     ]
     assert search(space, 5, earlier=trials)[4]["params"]["batch"] > 4
     assert importances(space, trials) == {}
+
+
+def test_trials_that_all_score_alike_give_no_importances():
+    space = space_of("batch: {low: 2, high: 8}")
+    states = dict(enumerate(["COMPLETE", "COMPLETE", "PRUNED", "PRUNED", "FAIL"], 2))
+    trials = [{"params": {"batch": batch}, "state": state, "dice": 0.0} for batch, state in states.items()]
+    assert importances(space, trials) == {}
+    trials[0]["dice"] = 0.4
+    assert importances(space, trials) == {"batch": 1}

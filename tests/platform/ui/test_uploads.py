@@ -6,10 +6,13 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
+from PIL import Image
 
 from fewseg import FewsegError
 from fewseg.platform.ui import uploads
 from fewseg.spectral.settings import SpectralSettings
+
+COLOURED = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
 
 
 def sent(name, contents):
@@ -22,6 +25,10 @@ def saved(name, array, save=np.save):
     file = sent(name, b"")
     save(file, array)
     return file
+
+
+def save_png(file, array):
+    Image.fromarray(array).save(file, "PNG")
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +87,8 @@ def test_a_scan_in_one_file_is_read(suffix, tmp_path):
     [
         ([sent("a.nii", b"")], "^a.nii is empty"),
         ([sent("notes.docx", b"words")], "^Cannot read notes.docx: it is not a scan"),
+        ([sent("a.mha", b"ObjectType = Image\nNDi")], "^Cannot read a.mha: its header is damaged"),
+        ([saved("a.png", COLOURED, save_png)], "^a.png is in colour, .* Save it as greyscale"),
         ([saved("a.npy", np.ones((4, 4)))] * 2, "^a.npy was sent twice"),
         ([saved(name, np.ones((4, 4))) for name in ("a.npy", "b.npy")], "hold 2 scans"),
     ],

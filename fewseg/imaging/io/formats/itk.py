@@ -29,7 +29,13 @@ def _reader(path: Path, kind: str = "") -> Any:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.SetImageIO(kind or ("NrrdImageIO" if is_nrrd(path) else "MetaImageIO"))
-    reader.ReadImageInformation()
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        if "Reason:" not in str(error):
+            raise
+        path.open("rb").close()  # ITK's reason is the process's last errno, such as "Success"; this gives a true one
+        raise FormatError("its header is damaged or cut short. Copy or export it again.") from None
     return reader
 
 
