@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fewseg.platform.sweeps.comparison import compare as compare
     from fewseg.platform.sweeps.tuning import tune as tune
     from fewseg.platform.ui.servers import ui as ui
+    from fewseg.platform.viewer.server import serve as serve
     from fewseg.trainers.inference.model import Model as Model
     from fewseg.trainers.methods import register_method as register_method
 else:
@@ -48,6 +49,7 @@ else:
         "register_method": "trainers.methods:register_method",
         "resume": "platform.commands.training:resume",
         "runs": "platform.commands.runs",
+        "serve": "platform.viewer.server:serve",
         "spectral": "spectral",
         "suggest": "platform.commands.suggestion:suggest",
         "train": "platform.commands.training:train",

@@ -6,6 +6,7 @@ on_ray/        clusters, jobs and Ray Train
 tracking/      writing runs to MLflow, and ranking them
 registry/      models by name, and the MLflow model
 ui/            the servers of `ui`, and what their pages show
+viewer/        `serve`, for 3D Slicer
 results        reading runs back
 spectral_runs  spectral comparisons as runs
 answering      what the MLflow model does with its input

@@ -91,6 +91,8 @@ def from_folders(layout: str, found_places: list[Place]) -> Listing:
         gathered = [item for item in whole if item.name not in apart]
         paired = pair((item.name for item in gathered), labels.keys() - apart)
         joined |= any(item.name in labels or (item.name in paired and item.source.paths[1:]) for item in gathered)
+        # With no label to tell, only nnU-Net's own folder of several such cases is taken so.
+        joined |= not labels and image_folder.name.casefold() == "imagestr" and len(gathered) == len(whole) > 1
         images = by_name(whole if joined else scans, listing.problems)
         drawn, spare = pair_labels(images, labels)
         for name, image in images.items():
