@@ -1,4 +1,4 @@
-"""The dashboard's server, as `fewseg ui` starts it: `python -m fewseg.dashboard HOST PORT MLFLOW_URL`."""
+"""The dashboard's server, as `fewseg ui` starts it: `python -m fewseg.dashboard PORT HOST MLFLOW_URL`."""
 
 import sys
 
@@ -23,9 +23,11 @@ def serve(host: str, port: int, mlflow: str) -> None:
     servers.exit_with_parent()
     parts.MLFLOW = mlflow
     middleware = [Middleware(privacy.OriginCheck, privacy.host_names(host)), Middleware(privacy.ContentPolicy)]
-    served = st.App(app.main, routes=[viewer.ROUTE], middleware=middleware, lifespan=privacy.expiring_sessions)
+    served = st.App(
+        app.main, routes=[viewer.ROUTE, app.FIRST_PAGE], middleware=middleware, lifespan=privacy.expiring_sessions
+    )
     served.run(config=CONFIG | style.THEME | privacy.config(host) | {"server.port": port})
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    serve(sys.argv[2], int(sys.argv[1]), sys.argv[3])

@@ -1,8 +1,9 @@
 """What the pages share. Streamlit's own text elements read Markdown, so users' names go through these instead."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
@@ -10,12 +11,8 @@ from markupsafe import Markup
 from fewseg.errors import FewsegError
 from fewseg.platform import results
 from fewseg.platform.results import Record
-from fewseg.platform.tracking.leaderboard import Row
-from fewseg.platform.ui import overview
+from fewseg.platform.ui.advice import for_the_page
 
-T = TypeVar("T")
-
-REFRESH_SECONDS = 5
 MLFLOW: str | None = None
 """The address of the MLflow UI, set by the server."""
 
@@ -47,7 +44,7 @@ def explained() -> Iterator[None]:
     try:
         yield
     except (FewsegError, OSError) as error:
-        notice(error)
+        notice(for_the_page(str(error)))
     except MemoryError:
         notice("This machine has too little free memory for that. Close other programs, or use a smaller image.")
 
@@ -106,65 +103,6 @@ def setting(value: Any) -> str | None:
     return None if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def choice(label: str, options: Sequence[str], **more: Any) -> str:
-    """A row of buttons of which one is always pressed. The options must be our own words."""
-    more = {"default": options[0], "label_visibility": "collapsed", "key": label} | more
-    return st.segmented_control(label, options, required=True, **more) or options[0]
-
-
 def download(label: str, name: str, contents: bytes | Callable[[], bytes | str], **more: Any) -> None:
-    icon = ":material/download:"
+    label, icon = re.sub(r"[^\w\s]|_", lambda mark: "\\" * mark[0].isascii() + mark[0], label), ":material/download:"
     st.download_button(label, contents, name, "application/octet-stream", on_click="ignore", icon=icon, **more)
-
-
-def session_cached(name: str, key: object, make: Callable[[], T], doing: str) -> T:
-    """`make()`, kept for this visitor alone until `key` changes. Streamlit's caches are shared by all visitors."""
-    if name not in st.session_state or st.session_state[name][0] != key:
-        st.session_state.pop(name, None)
-        with st.spinner(doing, show_time=True):
-            st.session_state[name] = key, make()
-    return st.session_state[name][1]
-
-
-@st.cache_resource(ttl=REFRESH_SECONDS - 1, show_spinner=False)
-def _stored() -> list[Record]:
-    return results.list_runs()
-
-
-def runs(kind: str) -> list[Record]:
-    return [record for record in _stored() if record["kind"] == kind]
-
-
-def states(records: Iterable[Record]) -> int:
-    """Changes when a run begins or ends."""
-    return hash(tuple((record["id"], record["status"], record["cohort"]) for record in records))
-
-
-@st.cache_resource(max_entries=8, show_spinner=False)
-def _ranking(key: int, _records: Sequence[Record]) -> list[Row]:
-    return overview.ranking(_records)
-
-
-def ranking(records: Sequence[Record]) -> list[Row]:
-    return _ranking(states(records), records)
-
-
-@st.fragment(run_every=REFRESH_SECONDS)
-@explained()
-def watch(kind: str, shown: int) -> None:
-    """Draw the page again once the runs of `kind` are no longer in the `states` that it shows."""
-    if states(runs(kind)) != shown:
-        st.rerun()
-
-
-def pick_data(records: Sequence[Record]) -> list[Record]:
-    """The runs of one data set and split. The choice holds from page to page."""
-    groups = overview.cohorts(records)
-    names = overview.cohort_names(groups)
-    return groups[
-        st.selectbox("Data set", groups, format_func=names.__getitem__, key="cohort", persist_state="session")
-    ]
-
-
-def run_name(record: Record) -> str:
-    return f"{record['method']}, {record['labelled']} labelled, seed {record['seed']} ({record['id'][:6]})"

@@ -1,11 +1,11 @@
 """What keeps the dashboard's scans on this machine, and an upload no longer than its visit.
 
-`expiring_sessions` is the dashboard's only use of Streamlit's private interfaces.
+`take_over` and `expiring_sessions` are the dashboard's only uses of Streamlit's private interfaces.
 """
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +16,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 from streamlit import runtime
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.typing import UploadedFile
 
 from fewseg.platform.ui.servers import CONTENT_POLICY, LOOPBACK
 
@@ -71,6 +73,13 @@ class OriginCheck:
         origin = Headers(scope=scope).get("origin") if scope["type"] == "websocket" else None
         foreign = origin is not None and urlsplit(origin).hostname not in {host.lower() for host in self.hosts}
         await (WebSocketClose(code=1008) if foreign else self.app)(scope, receive, send)
+
+
+def take_over(files: Iterable[UploadedFile]) -> None:
+    """Have Streamlit let go of uploads, so that their memory is freed as soon as the visitor clears them."""
+    run: Any = get_script_run_ctx()
+    for file in files:
+        run.uploaded_file_mgr.remove_file(run.session_id, file.file_id)
 
 
 @asynccontextmanager

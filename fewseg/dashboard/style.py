@@ -30,10 +30,17 @@ CSS = f"""
 [data-testid=stVerticalBlock] {{ gap: .7rem; }}
 [data-testid=stSidebarUserContent] {{ padding-bottom: 1rem; }}
 [data-testid=stSidebarHeader] {{ margin-bottom: .2rem; }}
-[data-testid=stSidebar] [data-testid=stFileUploaderDropzone] {{ padding: .4rem; }}
+[data-testid=stSidebar] [data-testid=stFileUploaderDropzone] {{ padding: .4rem; min-height: 0; }}
 [data-testid=stFileUploaderDropzoneInstructions] {{ display: none; }}
 [data-testid=stSidebarContent] {{ padding-inline: .4rem; }}
 [data-stale=true] {{ opacity: 1 !important; }}
+/* Until it is drawn again, a button would give the file of the choices before. */
+[data-stale=true] [data-testid=stDownloadButton] {{ pointer-events: none; opacity: .4; transition: opacity 0s .2s; }}
+/* Nothing that comes and goes may move a control from under the pointer. */
+[data-testid=stElementContainer]:has([data-testid=stSpinner]) {{ position: fixed; z-index: 1000000; right: 1rem;
+  bottom: 1rem; width: auto; padding: .5rem 1rem; border: 1px solid {LINE}; border-radius: 6px; background: #fff; }}
+[data-testid=stMultiSelect] input {{ min-width: 3rem; }}  /* as when focused, or it would lose a line at a click */
+.st-key-address, .st-key-turning {{ position: absolute; }}
 .heading {{ font-size: 1.35rem; font-weight: 650; margin: 0; padding: 0; line-height: 1.3; overflow-wrap: anywhere; }}
 h3.heading {{ font-size: 1.02rem; }}
 .note {{ color: {MUTED}; font-size: .88rem; margin: 0; overflow-wrap: anywhere; }}
@@ -47,7 +54,8 @@ h3.heading {{ font-size: 1.02rem; }}
 .sheet td {{ border-top: 1px solid {LINE}; }}
 .sheet .text {{ text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 26rem; }}
 .sheet .best td {{ font-weight: 650; background: #f1f8fc; }}
-.sheet a {{ color: {ACCENT}; text-decoration: none; font-weight: 400; }}
+.sheet a {{ color: {ACCENT}; text-decoration: underline; font-weight: 400; display: inline-block;
+  padding: .3rem; margin: -.3rem 0; }}
 .sheet progress {{ width: 5rem; margin-right: .5rem; accent-color: {ACCENT}; }}
 .swatch {{ display: inline-block; width: .75em; height: .75em; border-radius: 3px; margin-right: .45em; }}
 .legend {{ display: flex; flex-wrap: wrap; gap: .2rem 1.1rem; font-size: .92rem; }}

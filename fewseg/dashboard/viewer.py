@@ -2,7 +2,8 @@
 
 import io
 import secrets
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -11,9 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from fewseg.dashboard import charts, style
-from fewseg.imaging.geometry import Grid
-from fewseg.imaging.render.viewing import Slices, meshes
+from fewseg.dashboard import controls, style, visit
+from fewseg.imaging.geometry import Scan
+from fewseg.imaging.render import viewing
+from fewseg.imaging.render.viewing import Slices
 
 # Only its visitor knows a token, and only that visitor's session keeps its slices alive.
 _SHOWN: WeakValueDictionary[str, Slices] = WeakValueDictionary()
@@ -42,7 +44,7 @@ output {{ min-width: 7.5em; font-size: .92rem; font-variant-numeric: tabular-num
 input {{ flex: 1; accent-color: {style.ACCENT}; }}
 """
 _JS = """
-const places = new Map();  // the slice at which each scan and plane was left
+const places = (globalThis.slicePlaces ??= new Map());  // the slice at which each scan and plane was left
 
 export default function ({ data, parentElement: root }) {
   const [panels, slider, counter] = [".panels", "input", "output"].map((name) => root.querySelector(name));
@@ -63,9 +65,16 @@ export default function ({ data, parentElement: root }) {
   });
   slider.max = data.count;
   slider.value = places.get(data.place) ?? data.start + 1;
+  places.set(data.place, slider.value);
   slider.disabled = data.count < 2;
   root.token = data.token;
 
+  function share() {
+    if (!panels.isConnected || data.count < 2) return;
+    const address = new URL(location);
+    address.searchParams.set("slice", slider.value);
+    history.replaceState(history.state, "", address);
+  }
   let busy = false;
   async function show() {
     if (busy) return;  // slices passed in the meantime are skipped
@@ -92,6 +101,8 @@ export default function ({ data, parentElement: root }) {
       if (!figures[0].isConnected) panels.replaceChildren(...figures);
     }
     counter.textContent = loaded ? `Slice ${wanted} of ${data.count}` : "Reload the page";
+    clearTimeout(root.sharing);
+    root.sharing = setTimeout(share, 300);  // browsers limit how often the address may change
     if (slider.value !== wanted || alone !== root.alone < count) show();
   }
   const move = (steps, event) => {
@@ -127,41 +138,29 @@ def _picture(request: Request) -> Response:
 ROUTE = Route("/slices/{token}/{panel:int}/{index:int}/{side:int}", _picture)
 
 
+def pick_picture(scan: Scan, scope: Hashable, private: bool = False) -> tuple[np.ndarray, tuple[float, float]]:
+    """The channel to show, or all three of a colour image, and its window."""
+    images = viewing.channels(scan)
+    with st.sidebar:
+        name = controls.select("Channel", list(images), scope=tuple(images)) if len(images) > 1 else next(iter(images))
+        low, high = map(float, viewing.usual_window(images[name]))
+        span = (high - low) or 1.0
+        step = float(f"{span / 20:.1g}")
+        field = partial(st.number_input, step=step, format="%.0f" if step >= 1 else "%.3g")
+        width = controls.number("Window", span, step / 100, field, scope=(scope, name), private=private)
+        level = controls.number("Level", (low + high) / 2, None, field, scope=(scope, name), private=private)
+    return images[name], (level - width / 2, level + width / 2)
+
+
 def show_slices(slices: Slices, captions: Sequence[tuple[str, str]], place: str, start: int) -> None:
     """A panel for each caption. It opens on slice `start` unless the visitor has been to `place` before."""
     token = secrets.token_urlsafe(24)
     _SHOWN[token] = slices
     # The browser may still be asking for the ones before.
-    st.session_state["shown"] = [*st.session_state.get("shown", [])[-1:], slices]
+    visit.values()["shown"] = [*visit.values().get("shown", [])[-1:], slices]
+    start = visit.asked("slice", lambda words: range(1, slices.count + 1).index(int(words[0])), start)
+    if slices.count > 1:
+        visit.share("slice", None)
     about = {"count": slices.count, "aspect": slices.aspect, "marks": slices.marks}
     data = about | {"token": token, "captions": captions, "place": place, "start": start}
     st.components.v2.component("slices", html=_HTML, css=_CSS, js=_JS)(key="slices", data=data)
-
-
-def show_surfaces(maps: Sequence[tuple[str, np.ndarray]], grid: Grid, names: Sequence[str]) -> None:
-    """A scene for each titled label map, all on one scale and seen from the front."""
-    with st.spinner("Building the surfaces"):
-        built = [meshes(labels, grid, len(names)) for _, labels in maps]
-    points = [vertices for scene in built for vertices, _ in scene.values()]
-    ends = [(min(p[:, i].min() for p in points), max(p[:, i].max() for p in points)) for i in range(3) if points]
-    longest = max((high - low for low, high in ends), default=1)
-    scene: dict = {"bgcolor": style.DARK, "aspectmode": "manual", "aspectratio": {}, "dragmode": "turntable"}
-    scene["camera"] = {"eye": {"x": 0, "y": -1.75, "z": 0.55}}
-    for axis, (low, high) in zip("xyz", ends, strict=False):
-        scene[f"{axis}axis"] = {"visible": False, "range": [float(low), float(high)]}
-        scene["aspectratio"][axis] = float((high - low) / longest)
-    traces, layout, titles, share = [], {}, [], 1 / len(maps)
-    light = {"lighting": {"ambient": 0.68, "diffuse": 0.7, "specular": 0.15}, "hoverinfo": "name"}
-    for number, ((title, _), found) in enumerate(zip(maps, built, strict=True)):
-        key = f"scene{number + 1 if number else ''}"
-        layout[key] = scene | {"domain": {"x": [number * share, min(1, (number + 1) * share)], "y": [0, 1]}}
-        title = charts.text(title if found else f"{title}: nothing found")
-        titles.append({"text": title, "x": (number + 0.5) * share, "y": 1, "xanchor": "center", "showarrow": False})
-        for index, (vertices, faces) in found.items():
-            shape = dict(zip("xyzijk", [*vertices.T, *faces.T], strict=True))
-            look = {"name": charts.text(names[index]), "color": style.class_colour(index)}
-            traces.append({"type": "mesh3d", "scene": key, **shape, **look, **light})
-    titles = [title | {"xref": "paper", "yref": "paper", "font": {"color": "#e8ecf1"}} for title in titles]
-    hidden = {"visible": False}
-    colours = {"paper_bgcolor": style.DARK, "plot_bgcolor": style.DARK, "xaxis": hidden, "yaxis": hidden}
-    charts.show("surfaces", traces, "", "", 390, annotations=titles, **colours, **layout)

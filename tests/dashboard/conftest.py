@@ -42,11 +42,31 @@ class Visitor:
     def pick(self, label, option):
         self.settle()
         self.fresh.get_by_role("combobox", name=label).click()
-        self.page.get_by_role("option", name=option, exact=True).click()
+        self.page.get_by_role("option", name=option, exact=True).first.click()
         self.page.keyboard.press("Escape")
 
     def upload(self, key, *paths):
-        self.page.locator(f".st-key-{key}{FRESH} input[type=file]").set_input_files(paths)
+        self.settle()
+        control = self.page.locator(f".st-key-{key}")
+        control.locator(f"{FRESH} input[type=file]").set_input_files(paths)
+        control.get_by_role("button", name="Clear", exact=True).wait_for()
+
+    def fill(self, label, text):
+        self.settle()
+        field = self.fresh.get_by_label(label, exact=True)
+        field.fill(text)
+        field.press("Enter")
+
+    def drag(self, area, x, y, across, down):
+        """From a place given in shares of `area`, by some pixels."""
+        area.hover()
+        self.settle()
+        box, mouse = area.bounding_box(), self.page.mouse
+        x, y = box["x"] + x * box["width"], box["y"] + y * box["height"]
+        mouse.move(x, y)
+        mouse.down()
+        mouse.move(x + across, y + down, steps=4)
+        mouse.up()
 
     def download(self, label):
         self.settle()

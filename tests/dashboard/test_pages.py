@@ -10,8 +10,9 @@ import urllib.error
 import urllib.request
 import zipfile
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
+import h5py
 import nibabel
 import numpy as np
 import psutil
@@ -22,8 +23,10 @@ from playwright.sync_api import expect
 
 import fewseg
 from fewseg import spectral
-from fewseg.imaging.io.reading import read_scan
+from fewseg.imaging.io.reading import Source, read_scan, read_stored
 from fewseg.imaging.render.pictures import palette
+from fewseg.platform.ui import spectral_views
+from tests.imaging.conftest import put_series  # noqa: F401
 
 
 def percent(dice, digits=2):
@@ -124,7 +127,14 @@ def test_a_case_is_shown_under_its_truth_and_both_models(visit, stored):
     visitor.press("3D")
     plot = visitor.chart("surfaces").locator(".js-plotly-plot")
     expect(plot.locator(".annotation")).to_contain_text(["Truth", "pict", "supervised"])
-    assert plot.evaluate("plot => plot.data.filter(trace => trace.scene == 'scene').length") == 4
+    marks, *surfaces = plot.evaluate("plot => plot.data.filter(trace => trace.scene == 'scene').map(t => t.text)")
+    assert ("".join(marks), len(surfaces)) == ("RLAPIS", 4)
+    eyes = (
+        "plot => ['scene', 'scene2', 'scene3'].map(key => Object.values(plot._fullLayout[key]._scene.getCamera().eye))"
+    )
+    visitor.drag(plot, 0.5, 0.5, 60, 0)
+    turned = np.array(plot.evaluate(eyes))
+    assert abs(turned[0, 0]) > 0.3 and np.ptp(turned, axis=0).max() < 0.05
 
 
 def test_an_uploaded_scan_gets_the_labels_of_predict_and_stays_private(visit, stored, server, tmp_path):
@@ -135,7 +145,7 @@ def test_an_uploaded_scan_gets_the_labels_of_predict_and_stays_private(visit, st
     visitor.upload("scan-files", scan)
     visitor.sees("Volume in ml")
     (expected,) = fewseg.predict(stored.runs["pict"]["model"], scan, tmp_path / "predicted")["outputs"]
-    found = read_scan(visitor.download("Label map"))
+    found = read_scan(visitor.download("Label map of pict"))
     assert found.array.any() and found.grid == read_scan(scan).grid
     assert np.array_equal(found.array, read_scan(expected).array)
     assert not list(server.home.rglob("synthetic_001*"))
@@ -161,6 +171,99 @@ def test_an_upload_that_cannot_fit_the_model_is_labelled_only_on_request(visit, 
     visitor.sees("Volume in ml")
 
 
+def test_a_download_is_what_predict_writes_with_the_model_that_it_names(visit, stored, tmp_path):
+    scan = read_scan(stored.data / "images" / "synthetic_001.nii.gz")
+    with h5py.File(upload := tmp_path / "frame.h5", "w") as file:
+        file["image"] = scan.array[0].repeat(2, 1).repeat(2, 2)
+    spacing = np.divide(scan.grid.spacing, (1, 2, 2)).tolist()
+    (tmp_path / "cases.csv").write_text(f"case,spacing_z,spacing_y,spacing_x\nframe,{','.join(map(str, spacing))}")
+    visitor = visit("segmentations?scan=Your+scan")
+    visitor.upload("scan-files", upload)
+    expect(visitor.fresh.locator(".notice")).to_contain_text("frame.h5 does not state its voxel size")
+    expect(visitor.page.get_by_test_id("stDownloadButton")).to_have_count(0)
+    for label, mm in zip(("Slice spacing", "Pixel height", "Pixel width"), spacing, strict=True):
+        visitor.fill(f"{label} (mm)", str(mm))
+    visitor.sees("Volume in ml")
+    trial, found = stored.search["best"]["run_id"], []
+    visitor.pick("Models", re.compile(trial[:6]))
+    for run_id in (stored.runs["pict"]["run_id"], trial):
+        path = visitor.download(f"Label map of pict ({run_id[:6]})")
+        (expected,) = fewseg.predict(run_id, upload, tmp_path / run_id)["outputs"]
+        found.append(read_stored(Source((path,)), label=True).array)
+        assert path.name == f"frame_labels_pict_{run_id[:6]}.h5"
+        assert np.array_equal(found[-1], read_stored(Source((Path(expected),)), label=True).array)
+    assert not np.array_equal(*found)
+
+    button = visitor.page.get_by_test_id("stDownloadButton").first
+    button.evaluate("""button => new MutationObserver(() => {
+      window.wasHeld ||= getComputedStyle(button).pointerEvents == "none";
+    }).observe(button.closest("[data-stale]"), { attributes: true })""")
+    visitor.fill("Pixel width (mm)", "4")  # until the scan is labelled again, the button's file is out of date
+    visitor.page.wait_for_function("window.wasHeld")
+    expect(button).to_have_css("pointer-events", "auto")
+
+
+def test_work_lasts_the_visit_and_the_address_repeats_a_view(visit, stored):
+    visitor = visit("compare?methods=supervised&tab=Classes")
+    page, level = visitor.page, visitor.fresh.get_by_role("spinbutton", name="Level")
+    expect(visitor.table("Classes").locator("tbody tr")).to_have_count(1)
+    assert visitor.table("Leaderboard").get_by_role("link").bounding_box()["width"] > 40
+    visitor.press("Segmentations", "link")
+    visitor.fresh.get_by_role("combobox", name="Case, worst first").click()
+    case = page.get_by_role("option").last.inner_text().split()[0]
+    page.get_by_role("option").last.click()
+    expect(visitor.fresh.locator("h2")).to_have_text(case)
+    visitor.fill("Level", "123")
+    visitor.press("Coronal")
+    visitor.sees(re.compile(r"Slice \d+ of 32"))
+    visitor.fresh.get_by_role("slider", name="Slice").fill("9")
+    page.wait_for_url(re.compile(r"(?=.*view=Coronal)(?=.*slice=9)"))
+    assert "synthetic" not in page.url
+    other = visit(page.url.partition(f"{visitor.address}/")[2])
+    other.sees("Slice 9 of 32")
+    expect(other.fresh.locator("h2")).to_have_text(case)
+    assert np.array_equal(picture(other, "pict"), picture(visitor, "pict"))
+
+    visitor.press("Your scan")
+    visitor.upload("scan-files", stored.data / "images" / "synthetic_001.nii.gz")
+    visitor.sees("Volume in ml")
+    visitor.fill("Level", "77")
+    visitor.fresh.get_by_test_id("stMultiSelect").get_by_role("button", name="Clear all").click()
+    visitor.sees("Choose a model")
+    page.keyboard.press("Escape")
+    visitor.pick("Models", re.compile("^supervised.*" + stored.runs["supervised"]["run_id"][:6]))
+    expect(visitor.fresh.locator("figcaption b")).to_have_text(["Image", "supervised"])
+    visitor.settle()
+    # The list still has the focus, and must not shrink from under the next click when it loses it.
+    visitor.fresh.get_by_role("combobox", name="Models").focus()
+    before = level.bounding_box()
+    visitor.fresh.get_by_role("combobox", name="Models").blur()
+    assert level.bounding_box() == before
+
+    page.go_back()
+    expect(visitor.table("Classes").locator("tbody tr")).to_have_count(1)
+    page.go_forward()
+    expect(level).to_have_value("77")
+    expect(visitor.fresh.locator("figcaption b")).to_have_text(["Image", "supervised"])
+    page.wait_for_url(re.compile("scan=Your"))
+    assert "synthetic" not in page.url and "level" not in page.url
+    visitor.press("Held-out case")
+    expect(level).to_have_value("123")
+
+
+def test_a_series_from_a_disc_is_one_scan_and_is_cleared_at_once(visit, stored, put_series, tmp_path):  # noqa: F811
+    folder = put_series(tmp_path / "disc", read_scan(stored.data / "images" / "synthetic_001.nii.gz").array[0])
+    for name, contents in {"DICOMDIR": bytes(128) + b"DICM", "README.TXT": b"Words", "LOCKFILE": b""}.items():
+        (folder / name).write_bytes(contents)
+    visitor = visit("segmentations?scan=Your+scan")
+    visitor.upload("scan-files", *folder.iterdir())
+    expect(visitor.fresh.locator(".notice")).to_contain_text("would be wrong")  # its voxels are far smaller
+    visitor.page.get_by_text("Label it all the same").click()
+    assert re.fullmatch(r"CT_\w{6}_labels_pict_\w{6}\.nii\.gz", visitor.download("Label map of pict").name)
+    visitor.press("Clear", "button")
+    visitor.sees("Segment your own scan")
+
+
 def test_search_shows_its_trials_and_gives_the_best_settings(visit, stored):
     visitor, best = visit("search"), stored.search["best"]
     visitor.sees(f"Trial {best['number']} is best, with a validation Dice of {percent(best['dice'])}%")
@@ -176,18 +279,11 @@ def test_seeds_marked_on_the_phantom_are_repeated_by_the_command(visit, cli, tmp
     visitor = visit("spectral")
     expect(visitor.table("Clusters")).to_contain_text("iodine")
     visitor.press("Seeds", "tab")
-    for number, (row, column) in enumerate([(0.92, 0.35), (0.3, 0.5)], 1):  # the slab, and the iodine
+    # A flat box in the slab, which must not become a band, and a square in the iodine.
+    for number, (row, column, down) in enumerate([(0.92, 0.33, 4), (0.28, 0.48, 25)], 1):
         visitor.press(str(number))
         expect(visitor.fresh.get_by_role("radio", name=str(number), exact=True)).to_be_checked()
-        area = visitor.chart(f"seeds-{number - 1}").locator(".nsewdrag")
-        area.hover()
-        visitor.settle()
-        box, mouse = area.bounding_box(), visitor.page.mouse
-        x, y = box["x"] + column * box["width"], box["y"] + row * box["height"]
-        mouse.move(x - 15, y - 15)
-        mouse.down()
-        mouse.move(x + 15, y + 15, steps=4)
-        mouse.up()
+        visitor.drag(visitor.chart(f"seeds-{number - 1}").locator(".nsewdrag"), column, row, 25, down)
         visitor.sees(f"Material {number}")
     visitor.press("Result", "tab")
     expect(visitor.fresh.get_by_test_id("stCode")).to_contain_text("--seeds seeds.npy")
@@ -196,6 +292,9 @@ def test_seeds_marked_on_the_phantom_are_repeated_by_the_command(visit, cli, tmp
     monkeypatch.chdir(tmp_path / "files")
     seeds, phantom = np.load("seeds.npy"), spectral.phantom()
     assert [{phantom.names[i] for i in phantom.mask[seeds == n]} for n in (1, 2)] == [{"PMMA"}, {"iodine"}]
+    assert (seeds == 1).any(axis=0).mean() < 0.1
+    regions = spectral_views.regions_from(parse_qs(urlsplit(visitor.page.url).query)["seeds"], seeds.shape)
+    assert np.array_equal(spectral.seed_mask(seeds.shape, regions), seeds)
     assert cli(*command[1:]).returncode == 0
     assert np.array_equal(np.load("out/labels.npy"), np.load("labels.npy"))
 
@@ -231,7 +330,23 @@ def test_uploaded_bins_are_clustered_scored_and_compared(visit, tmp_path):
     visitor.press("Compare methods", "tab")
     visitor.press("Compare", "button")
     expect(traces(visitor, "Comparison", ".bars .point")).to_have_count(len(spectral.settings.METHODS))
-    assert len(visitor.download("CSV").read_text().splitlines()) == 1 + 2 * len(spectral.settings.METHODS)
+    visitor.pick("Methods", "gmm")
+    visitor.press("Compare", "button")
+    expect(traces(visitor, "Comparison", ".bars .point")).to_have_count(1)
+    visitor.press("Search", "link")
+    visitor.sees("trials have ended")
+    visitor.press("Spectral", "link")  # with its uploads, settings, tab and finished comparison
+    expect(traces(visitor, "Comparison", ".bars .point")).to_have_count(1)
+    assert len(visitor.download("CSV").read_text().splitlines()) == 1 + 2
+
+
+def test_messages_name_the_page_s_own_controls(visit):
+    visitor = visit("spectral?method=kmeans&seeds=1-0-0-4-4&seeds=2-9-9-20-20&energy=none")
+    notice = visitor.fresh.locator(".notice")
+    expect(notice).to_contain_text("Reset “Method” and “Clusters (k)”.")
+    visitor.sees("a choice for “energy” that is not on offer")
+    visitor.fill("Bin edges (keV)", "low to high")
+    expect(notice).to_contain_text("“Bin edges” takes two or more rising energies")
 
 
 def test_a_corrupt_upload_of_bins_is_one_message_and_the_next_one_works(visit, tmp_path):
@@ -241,7 +356,7 @@ def test_a_corrupt_upload_of_bins_is_one_message_and_the_next_one_works(visit, t
     visitor.press("Your bins")
     visitor.upload("bin-files", cut)
     expect(visitor.fresh.locator(".notice")).to_contain_text("Cannot read coupé 1.tif: it is cut short or damaged")
-    visitor.fresh.get_by_role("button", name="Remove coupé 1.tif").click()
+    visitor.press("Clear", "button")
     visitor.sees("Cluster your own bins")
     visitor.upload("bin-files", whole)
     visitor.sees("5 bins of 32 x 48 pixels")
@@ -276,6 +391,7 @@ def test_damaged_and_half_finished_runs_leave_the_others_in_view(visit, stored, 
 
 
 def test_a_running_job_appears_and_advances_by_itself(visit, stored):
+    from fewseg.platform import results
     from fewseg.platform.commands.training import run_training
     from fewseg.platform.signals import Interrupted
     from fewseg.trainers.engine.reporting import Reporter
@@ -294,6 +410,7 @@ def test_a_running_job_appears_and_advances_by_itself(visit, stored):
     with pytest.raises(Interrupted):
         run_training(resolve_spec(stored.data, method="supervised", steps=1000, **stored.job), reporter=Watcher())
     expect(visitor.table("Running now")).to_have_count(0)
+    visitor.sees(f"fewseg resume {results.list_runs()[0]['id'][:8]}")
 
 
 def test_only_this_machine_is_served_and_mlflow_offers_no_shell(server):

@@ -22,4 +22,4 @@ def test_a_folder_opens_on_its_worst_scan(scans, tmp_path, monkeypatch):  # noqa
     assert [title.split()[0] for title in app.selectbox[1].options] == ["lost", "<img", "good"]
     (scans / "good.nii.gz").unlink()
     assert "is no longer at" in text(app.selectbox[1].set_value("good.nii.gz").run())
-    assert len(app.toggle[-1].set_value(True).run().selectbox[1].options) == 1
+    assert len(app.sidebar.toggle[0].set_value(True).run().selectbox[1].options) == 1

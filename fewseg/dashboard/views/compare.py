@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 import streamlit as st
 from markupsafe import Markup
 
-from fewseg.dashboard import charts, parts, style
+from fewseg.dashboard import charts, controls, parts, runs, style
 from fewseg.dashboard.views import details
 from fewseg.platform.results import Record
 from fewseg.platform.tracking import folds, leaderboard, reports
@@ -18,10 +19,10 @@ _KINDS = "train", folds.KIND
 
 
 def page() -> None:
-    kinds = {kind: parts.runs(kind) for kind in _KINDS}
+    kinds = {kind: runs.of_kind(kind) for kind in _KINDS}
     _draw(sorted((record for records in kinds.values() for record in records), key=lambda record: -record["started"]))
     for kind, records in kinds.items():
-        parts.watch(kind, parts.states(records))
+        runs.watch(kind, runs.states(records))
 
 
 def _draw(every: list[Record]) -> None:
@@ -35,15 +36,29 @@ def _draw(every: list[Record]) -> None:
             "fewseg compare DATA --methods supervised,pict",
         )
     with st.sidebar:
-        records = _pick_runs(parts.pick_data(wholes)) if wholes else []
-        rows = _pick_rows(parts.ranking(records))
+        records = _pick_runs(runs.pick_data(wholes)) if wholes else []
+        table = runs.ranking(records)
+        rows = _pick_rows(table, records[0]["cohort"]) if table else []
     if running:
         _running(running)
     if rows:
         by_id = {record["id"]: record for record in every}
-        return details.show(_leaderboard(rows, records), rows, records, by_id)
-    parts.heading("Nothing to rank yet", "No finished training is among the runs chosen.")
+        shown = _leaderboard(rows, records)
+        _stopped(records)
+        return details.show(shown, rows, records, by_id)
+    if table:
+        parts.heading("No row passes the filters", "Widen “Methods” or “Labelled patients”, on the left.")
+    else:
+        parts.heading("Nothing to rank yet", "No finished training is among the runs chosen.")
+    _stopped(records)
     return details.run_list(records)
+
+
+def _stopped(records: list[Record]) -> None:
+    if stopped := overview.stopped(records):
+        more = f" So can {len(stopped) - 1} more, in the list of runs." * (len(stopped) > 1)
+        hint = '<p class="note">{} was cut short, and can go on with <code>{}</code>.{}</p>'
+        parts.html(hint, stopped[0]["name"], overview.resume_command(stopped[0]), more)
 
 
 @st.cache_resource(max_entries=32, ttl=600, show_spinner=False)
@@ -53,35 +68,30 @@ def _with_details(rows: Sequence[Row], _records: Sequence[Record]) -> tuple[list
 
 def _pick_runs(records: list[Record]) -> list[Record]:
     trained = [record for record in records if "trial" not in record["tags"]]
-    if trained and len(trained) < len(records) and not st.toggle("Include the trials of searches"):
+    if trained and len(trained) < len(records) and not controls.toggle("Include the trials of searches"):
         records = trained
-    names = {record["id"]: parts.run_name(record) + ", folds" * (record["kind"] == folds.KIND) for record in records}
-    chosen = st.multiselect(
-        "Runs", names, format_func=names.__getitem__, placeholder="All", key=f"runs {records[0]['cohort']}"
-    )
+    names = {record["id"]: runs.title(record) + ", folds" * (record["kind"] == folds.KIND) for record in records}
+    chosen = controls.several("Runs", names, placeholder="All", scope=records[0]["cohort"], stored=True)
     return [record for record in records if not chosen or record["id"] in chosen]
 
 
-def _pick_rows(table: list[Row]) -> list[Row]:
+def _pick_rows(table: list[Row], cohort: str) -> list[Row]:
     """Filtered after ranking, so that a row keeps its gain when its baseline is hidden."""
     boards = overview.boards(table)
-    if not boards:
-        return []
-    rows = boards[st.radio("Scored on", boards, horizontal=True) if len(boards) > 1 else next(iter(boards))]
-    methods = st.multiselect("Methods", sorted({row["method"] for row in rows}), placeholder="All", key="methods")
-    counts = st.multiselect(
-        "Labelled patients", sorted({row["labelled"] for row in rows}), placeholder="All", key="counts"
-    )
+    board = next(iter(boards))
+    if len(boards) > 1:
+        board = controls.select("Scored on", list(boards), partial(st.radio, horizontal=True), scope=cohort)
+    rows = boards[board]
+    pick = partial(controls.several, placeholder="All", scope=cohort)
+    methods = pick("Methods", sorted({row["method"] for row in rows}))
+    counts = pick("Labelled patients", sorted({row["labelled"] for row in rows}))
     return [r for r in rows if (not methods or r["method"] in methods) and (not counts or r["labelled"] in counts)]
 
 
 def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
     """Draw one page of `rows`, and return it in full."""
-    start = 0
-    if len(rows) > ROWS_A_PAGE:
-        starts = {s: f"{s + 1} to {min(s + ROWS_A_PAGE, len(rows))}" for s in range(0, len(rows), ROWS_A_PAGE)}
-        start = st.sidebar.selectbox(f"Rows, of {len(rows)}", starts, format_func=starts.__getitem__)
-    wanted = rows[start : start + ROWS_A_PAGE]
+    places = controls.page_of(f"Rows, of {len(rows)}", len(rows), ROWS_A_PAGE, st.sidebar.selectbox, scope=len(rows))
+    wanted = [rows[place] for place in places]
     shown, faults = _with_details(wanted, records)
 
     def whole() -> list[Row]:
@@ -95,14 +105,12 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
             parts.download("LaTeX", "leaderboard.tex", lambda: reports.latex(whole()))
     by_id = {record["id"]: record for record in records}
     links = [
-        Markup(" ").join(parts.mlflow_link(by_id[run], by_id[run]["seed"]) for run in row["runs"]) for row in shown
-    ]
-    lines = [
-        [*cells, link]
-        for cells, link in zip(
-            reports.cells(shown), ["In MLflow", *(Markup("seed {}").format(one) for one in links)], strict=True
+        Markup(" ").join(
+            parts.mlflow_link(by_id[run], f"seed\N{NO-BREAK SPACE}{by_id[run]['seed']}") for run in row["runs"]
         )
+        for row in shown
     ]
+    lines = [[*cells, link] for cells, link in zip(reports.cells(shown), ["In MLflow", *links], strict=True)]
     tops = leaderboard.best(rows)
     best = [number for number, row in enumerate(wanted) if row in tops]
     parts.table("Leaderboard", lines, text=range(lines[0].index("Dice")), best=best, height=460)
@@ -118,12 +126,12 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
     return shown
 
 
-@st.fragment(run_every=parts.REFRESH_SECONDS)
+@st.fragment(run_every=runs.REFRESH_SECONDS)
 @parts.explained()
 def _running(ids: list[str]) -> None:
     lines: list[list[object]] = [["Run", "Step", "Left", "Validation Dice"]]
     traces = []
-    for number, record in enumerate(record for record in parts.runs("train") if record["id"] in ids):
+    for number, record in enumerate(record for record in runs.of_kind("train") if record["id"] in ids):
         colour = style.SERIES[number % len(style.SERIES)]
         step, left = overview.progress(record)
         bar = Markup('<progress value="{0}" max="{1}"></progress>{0} of {1}').format(step, record["steps"] or "?")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from fewseg.dashboard import charts, parts, style
+from fewseg.dashboard import charts, controls, parts, style
 from fewseg.platform.results import Record
 from fewseg.platform.tracking import reports
 from fewseg.platform.tracking.leaderboard import Row
@@ -30,10 +30,7 @@ def show(shown: list[Row], rows: list[Row], records: list[Record], by_id: Mappin
         "Settings": lambda: _settings(list(charted), firsts),
         "Runs": lambda: run_list(records),
     }
-    for tab, draw in zip(st.tabs(list(tabs), key="details", on_change="rerun"), tabs.values(), strict=True):
-        if tab.open:
-            with tab, parts.explained():
-                draw()
+    controls.tabs(tabs)
 
 
 def _recipe(row: Row, rows: Sequence[Row]) -> str:
@@ -49,7 +46,8 @@ def _pick_charted(shown: list[Row]) -> dict[str, Row]:
     most = len(style.SERIES)
     if len(named) <= most:
         return named
-    chosen = st.sidebar.multiselect("Rows to chart", named, max_selections=most, placeholder=f"The first {most}")
+    with st.sidebar:
+        chosen = controls.several("Rows to chart", list(named), most=most, stored=True, placeholder=f"The first {most}")
     return {name: named[name] for name in chosen or list(named)[:most]}
 
 
@@ -73,13 +71,13 @@ def _learning(charted: dict[str, Row], by_id: Mapping[str, Record]) -> None:
     for key in sorted({key for record in firsts for key in record["metrics"] if key.startswith("loss/")}):
         names[key] = f"Loss, {key.removeprefix('loss/')}"
     names["images_per_second"] = "Images a second"
-    controls, drawn = st.columns([1, 4])
-    metric = controls.selectbox("Curve", names, format_func=names.__getitem__)
-    along = controls.radio("Against", ["Step", "Wall time"])
+    beside, drawn = st.columns([1, 4])
+    metric = controls.select("Curve", names, beside.selectbox)
+    along = controls.select("Against", ["Step", "Wall time"], beside.radio)
     traces = []
     for (name, run_ids), colour in zip(trainings.items(), style.SERIES, strict=False):
         traces += curves(name, run_ids, metric, "step" if along == "Step" else "seconds", colour)
-    with controls:
+    with beside:
         folded = any(row["folds"] for row in charted.values())
         parts.note(_FOLD_CURVES if folded else "A line for each seed.")
     with drawn:
@@ -103,7 +101,7 @@ def _label_count(charted: dict[str, Row], rows: list[Row]) -> None:
     charts.show(
         "label count", traces, "Labelled patients", title, 380, xaxis=axis, showlegend=True, legend=charts.LEGEND_ABOVE
     )
-    more = " Train with other values of --labelled to draw a curve." if len(counts) == 1 else ""
+    more = " Train with more or fewer labelled patients to draw a curve." if len(counts) == 1 else ""
     parts.note(f"Bars are the standard deviation over seeds.{more}")
 
 
@@ -140,9 +138,10 @@ def run_list(records: Sequence[Record]) -> None:
             "Labelled": record["labelled"],
             "State": _STATES.get(record["status"], record["status"]),
             "Started": datetime.fromtimestamp(record["started"], UTC).astimezone().strftime("%Y-%m-%d %H:%M"),
-            "Id": record["id"],
             "MLflow": parts.mlflow_url(record),
+            "Go on with": overview.resume_command(record) or "",
             "Remarks": record["error"] or record["tags"].get("warnings", ""),
+            "Id": record["id"],
         }
         for record in records
     ]

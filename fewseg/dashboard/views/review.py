@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
-from fewseg.dashboard import parts, style, viewer
+from fewseg.dashboard import controls, parts, style, viewer, visit
 from fewseg.imaging.geometry import Scan
 from fewseg.imaging.render import viewing
 from fewseg.imaging.render.review_page import volume_text
@@ -17,9 +17,9 @@ def page() -> None:
     if not (folders := predictions.folders()):
         advice = "Once a model has labelled some scans on this machine, they can be looked through here, worst first."
         return parts.nothing_yet("No predictions yet", advice, "fewseg predict MODEL SCANS --out DIR")
-    folder = folders[st.sidebar.selectbox("Folder", folders)]
+    folder = folders[controls.select("Folder", list(folders), st.sidebar.selectbox, stored=True)]
     place = str(folder.path)
-    contents = parts.session_cached("predictions", (place, folder.version), folder.contents, "Reading the folder")
+    contents = visit.cached("predictions", (place, folder.version), folder.contents, "Reading the folder")
     if receipt := _pick_scan(contents, place):
         with parts.explained():
             _show(folder, receipt)
@@ -36,8 +36,8 @@ def _pick_scan(contents: Contents, place: str) -> Receipt | None:
         return f"{receipts[name].case} ({receipts[name].estimated_dice:.2f}{', flagged' * (name in flagged)})"
 
     with st.sidebar:
-        listed = flagged if flagged and st.toggle("Flagged scans only") else receipts
-        name = st.selectbox("Scan, worst first", listed, format_func=title, key=f"scan {place}")
+        listed = flagged if flagged and controls.toggle("Flagged scans only") else receipts
+        name = controls.select("Scan, worst first", {name: title(name) for name in listed}, scope=place, stored=True)
     return receipts[name] if name else None
 
 
@@ -46,7 +46,7 @@ def _show(folder: OutFolder, receipt: Receipt) -> None:
     if receipt.flags:
         parts.notice("\n".join(receipt.flags))
     key = folder.path, receipt.files, receipt.stamp
-    scan, labels = parts.session_cached("reviewed", key, partial(folder.read, receipt), "Reading the scan")
+    scan, labels = visit.cached("reviewed", key, partial(folder.read, receipt), "Reading the scan")
     _slices(scan, labels, f"{folder.path} {receipt.output}")
     lines: list[list[object]] = [["Class", "Volume", "Estimated Dice"]]
     for index, row in enumerate(receipt.rows, start=1):
@@ -60,11 +60,11 @@ def _slices(scan: Scan, labels: np.ndarray, place: str) -> None:
     with st.container(horizontal=True, gap="medium", vertical_alignment="center"):
         if min(scan.grid.shape) > 1:
             views = [view.capitalize() for view in viewing.PLANES]
-            plane = parts.choice("View", views, default=plane.capitalize(), key=f"view {plane}").lower()
-        outline = parts.choice("Style", ["Fill", "Outline"]) == "Outline"
-        focus = viewing.occupied([labels]) if st.toggle("Zoom in", True) else None
-    image = scan.array[st.sidebar.selectbox("Channel", range(len(scan.array))) if len(scan.array) > 1 else 0]
-    panels, window = [viewing.Panel(), viewing.Panel(labels)], viewing.usual_window(image)
+            plane = controls.buttons("View", views, plane.capitalize(), scope=plane).lower()
+        outline = controls.buttons("Style", ["Fill", "Outline"]) == "Outline"
+        focus = viewing.occupied([labels]) if controls.toggle("Zoom in", True) else None
+    image, window = viewer.pick_picture(scan, place)
+    panels = [viewing.Panel(), viewing.Panel(labels)]
     slices = viewing.Slices(image, scan.grid, plane, panels, window, outline=outline, focus=focus)
     viewer.show_slices(slices, [("Image", ""), ("Labels", "")], f"{place} {plane}", slices.key_slice(labels))
 

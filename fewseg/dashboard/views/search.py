@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from fewseg.dashboard import charts, parts, style
+from fewseg.dashboard import charts, parts, runs, style
 from fewseg.platform.results import Record
 from fewseg.platform.tracking import studies
 
@@ -23,16 +23,15 @@ _STATES = {
 
 
 def page() -> None:
-    searches = parts.runs("tune")
+    searches = runs.of_kind("tune")
     if searches:
-        by_id = {record["id"]: record for record in searches}
-        run_id = st.sidebar.selectbox("Search", by_id, format_func=lambda key: f"{by_id[key]['name']} ({key[:6]})")
-        live = parts.REFRESH_SECONDS if by_id[run_id]["status"] == "RUNNING" else None
-        st.fragment(_study, run_every=live)(by_id[run_id])
+        with st.sidebar:
+            record = runs.pick_run("Search", searches)
+        st.fragment(_study, run_every=runs.REFRESH_SECONDS if record["status"] == "RUNNING" else None)(record)
     else:
         advice = "Run one, and its trials will appear here as they train."
         parts.nothing_yet("No searches yet", advice, "fewseg tune DATA --trials 20")
-    parts.watch("tune", parts.states(searches))
+    runs.watch("tune", runs.states(searches))
 
 
 @parts.explained()
@@ -41,7 +40,8 @@ def _study(record: Record) -> None:
     best, trials = study["best"], study["trials"]
     ended = sum(trial["state"] in ("COMPLETE", "PRUNED", "FAIL") for trial in trials)
     found = f" Trial {best['number']} is best, with a validation Dice of {100 * best['dice']:.2f}%." if best else ""
-    state = {"RUNNING": " It is running.", "KILLED": " It was stopped."}.get(study["status"], "")
+    states = {"RUNNING": " It is running.", "KILLED": " It was stopped; repeat its command to go on."}
+    state = states.get(study["status"], "")
     with st.container(horizontal=True, vertical_alignment="center"):
         parts.heading(record["name"], f"{ended} of {study['wanted']} trials have ended.{found}{state}")
         if best:

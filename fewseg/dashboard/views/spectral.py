@@ -6,14 +6,12 @@ from typing import Any
 import streamlit as st
 
 from fewseg import spectral
-from fewseg.dashboard import parts
+from fewseg.dashboard import controls, parts, visit
 from fewseg.dashboard.views import clusters
-from fewseg.errors import FewsegError
-from fewseg.platform.ui import uploads
+from fewseg.platform.ui import spectral_views, uploads
 from fewseg.platform.ui.uploads import SpectralInput
-from fewseg.settings import validated
 from fewseg.spectral.io.formats import READERS
-from fewseg.spectral.settings import MAX_CLUSTERS, METHODS, REDUCTIONS, SpectralSettings
+from fewseg.spectral.settings import MAX_CLUSTERS, METHODS, REDUCTIONS
 
 _ENERGIES = {"me": "Multi", "de": "Dual", "se": "Single"}
 
@@ -27,49 +25,46 @@ def _phantom() -> tuple[SpectralInput, str]:
 
 def page() -> None:
     with st.sidebar:
-        own = parts.choice("Image", ["Phantom", "Your bins"], width="stretch") == "Your bins"
+        own = controls.buttons("Image", ["Phantom", "Your bins"], width="stretch") == "Your bins"
         files, layout = _pick_files() if own else ([], {})
         chosen = _pick_settings("" if own else _phantom()[1])
     if own and not files[0]:
-        for name in ("bins", "clustering", "seeds", "comparison"):
-            st.session_state.pop(name, None)
+        visit.forget("bins", "clustering of uploads")
         return _upload_prompt()
-    settings = validated(SpectralSettings, {key: value for key, value in (chosen | layout).items() if value})
-    identity = str([[file.file_id for file in group] for group in files]) + str(layout)
-    if own:
-        count = len(settings.edges or ())  # it tells which axis of a volume holds the bins
-        read = partial(uploads.read_spectral, files[0], files[1], files[2], settings)
-        try:
-            source = parts.session_cached("bins", (identity, count), read, "Reading")
-        except FewsegError as error:
-            where = "\nHere, that option is on the left, under “Air scan, mask, layout”." * (" --" in str(error))
-            return parts.notice(f"{error}{where}")
-    else:
-        source = _phantom()[0]
-    return clusters.show(source, settings, identity)
+    settings = spectral_views.settings_of(chosen | layout)
+    if not own:
+        return clusters.show(_phantom()[0], settings, clusters.Identity())
+    bins, air, mask = (tuple(file.file_id for file in group) for group in files)
+    count = len(settings.edges or ())  # it tells which axis of a volume holds the bins
+    read = partial(uploads.read_spectral, files[0], files[1], files[2], settings)
+    source = visit.cached("bins", (bins, air, mask, layout, count), read, "Reading")
+    pixels = bins, layout["variable"], source.bins.shape
+    return clusters.show(source, settings, clusters.Identity(pixels, (air, mask, layout["bin_axis"])))
 
 
 def _pick_files() -> tuple[list[Any], dict[str, Any]]:
-    bins = st.file_uploader("Bins", accept_multiple_files=True, key="bin files")
+    bins = controls.files("Bins", "bin files")
+    axes = {"": "Automatic"} | {axis: axis for axis in ("first", "last", "none", "1", "2")}
     with st.expander("Air scan, mask, layout"):
-        air = st.file_uploader("Air scan, if the bins are counts", accept_multiple_files=True, key="air files")
-        mask = st.file_uploader("Mask to score against", key="mask file")
+        air = controls.files("Air scan, if the bins are counts", "air files")
+        mask = controls.files("Mask to score against", "mask file", many=False)
         layout = {
-            "variable": st.text_input("Variable", placeholder="If a file holds several").strip(),
-            "bin_axis": st.selectbox("Bin axis", ["first", "last", "none", "1", "2"], None, placeholder="Automatic"),
-            "shape": st.text_input("Shape", placeholder="Of a pixel table: 20,68").strip(),
+            "variable": controls.text("Variable", placeholder="If a file holds several", private=True),
+            "bin_axis": controls.select("Bin axis", axes, private=True),
+            "shape": controls.text("Shape", placeholder="Of a pixel table: 20,68", private=True),
         }
-    return [bins, air, [mask] if mask else []], layout
+    return [bins, air, mask], layout
 
 
 def _pick_settings(edges: str) -> dict[str, Any]:
     left, right = st.columns(2)
+    counts = {count: str(count or "Auto") for count in range(MAX_CLUSTERS + 1)}
     return {
-        "method": left.selectbox("Method", METHODS),
-        "clusters": right.selectbox("Clusters (k)", range(MAX_CLUSTERS + 1), format_func=lambda k: str(k or "Auto")),
-        "energy": left.selectbox("Energy", _ENERGIES, format_func=_ENERGIES.__getitem__),
-        "reduce": right.selectbox("Reduction", ["", *REDUCTIONS], format_func=lambda name: name or "Auto"),
-        "edges": st.text_input("Bin edges in keV", edges, placeholder="To name the materials").strip(),
+        "method": controls.select("Method", METHODS, left.selectbox),
+        "clusters": controls.select("Clusters (k)", counts, right.selectbox),
+        "energy": controls.select("Energy", _ENERGIES, left.selectbox),
+        "reduce": controls.select("Reduction", {name: name or "Auto" for name in ("", *REDUCTIONS)}, right.selectbox),
+        "edges": controls.text("Bin edges (keV)", edges, "To name the materials", scope=edges),
     }
 
 

@@ -41,13 +41,15 @@ def to_grey(image: np.ndarray, window: tuple[float, float] | None = None) -> np.
     return np.clip((image.astype(np.float32) - low) * (255 / ((high - low) or 1)), 0, 255).astype(np.uint8)
 
 
-def paint(grey: np.ndarray, labels: np.ndarray, opacity: float) -> np.ndarray:
-    picture = np.repeat(grey[..., None], 3, -1)
+def paint(under: np.ndarray, labels: np.ndarray, opacity: float, colours: np.ndarray | None = None) -> np.ndarray:
+    """`labels` over a grey or RGB picture, in `colours` or else those of the classes."""
+    picture = np.broadcast_to(np.atleast_3d(under), (*labels.shape, 3)).copy()
+    colours = palette(IGNORE) if colours is None else colours
     around = np.pad(labels, 1, mode="edge")
     neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
     drawn = (labels > 0) & (labels != IGNORE)
     weight = np.where(np.any([other != labels for other in neighbours], axis=0), 1, opacity)[drawn, None]
-    picture[drawn] = picture[drawn] * (1 - weight) + palette(IGNORE)[labels[drawn]] * weight
+    picture[drawn] = picture[drawn] * (1 - weight) + colours[labels[drawn]] * weight
     rows, columns = np.ogrid[: labels.shape[0], : labels.shape[1]]
     picture[(labels == IGNORE) & ((rows + columns) % 8 == 0)] = 128
     return picture

@@ -49,7 +49,7 @@ def _inline(picture: Image.Image) -> str:
 
 def pictures_of(scan: Scan, labels: np.ndarray) -> list[tuple[str, str]]:
     """Captions and data URLs: a whole slice without labels, then close-ups spread over what was found."""
-    image, plane = scan.array[0], viewing.acquired_plane(scan.grid)
+    image, plane = next(iter(viewing.channels(scan).values())), viewing.acquired_plane(scan.grid)
     panels = [viewing.Panel(), viewing.Panel(labels)]
     whole = viewing.Slices(image, scan.grid, plane, panels, viewing.usual_window(image))
     close = replace(whole, focus=viewing.occupied([labels]))

@@ -8,17 +8,18 @@ import numpy as np
 from PIL import Image
 
 from fewseg.imaging.classes import IGNORE
-from fewseg.imaging.geometry import Grid, canonical, reordered
+from fewseg.imaging.geometry import Grid, Scan, canonical, reordered
 from fewseg.imaging.metrics.scores import bounding_box
 from fewseg.imaging.render import pictures
 from fewseg.imaging.render.meshes import surface
 
 PLANES = ("axial", "coronal", "sagittal")
-# Places in the palette, from the end that few class tables reach.
-ERRORS = {"missed": 7, "extra": 6, "wrong class": 5}
+# More vivid than any class's colour, however many classes there are.
+ERRORS = {"missed": (110, 30, 255), "extra": (255, 0, 80), "wrong class": (0, 255, 220)}
 # From sure to unsure. It brightens all the way, so it can be read without its hues.
 HEAT = ((60, 15, 110), (205, 70, 75), (250, 160, 20), (252, 255, 165))
 _MESH_SIDE = 128
+_SIDES = "RL", "AP", "IS"  # at the low and the high end of each patient axis
 
 Layer = Literal["labels", "errors", "uncertainty"]
 
@@ -33,7 +34,7 @@ class Panel:
 
 def _letter(direction: np.ndarray) -> str:
     axis = int(np.abs(direction).argmax())
-    return ("RL", "AP", "IS")[axis][int(direction[axis] > 0)]
+    return _SIDES[axis][int(direction[axis] > 0)]
 
 
 def upright(array: np.ndarray, grid: Grid, plane: str) -> tuple[np.ndarray, Grid]:
@@ -58,13 +59,24 @@ def acquired_plane(grid: Grid) -> str:
 
 
 def errors(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The kind of each wrong voxel, as in `ERRORS`."""
+    """The kind of each wrong voxel: its place in `ERRORS`, from 1."""
     kinds = [truth == IGNORE, found == truth, found == 0, truth == 0]
-    return np.select(kinds, [IGNORE, 0, ERRORS["missed"], ERRORS["extra"]], ERRORS["wrong class"]).astype(np.uint8)
+    return np.select(kinds, [IGNORE, 0, 1, 2], 3).astype(np.uint8)
+
+
+def channels(scan: Scan) -> dict[str, np.ndarray]:
+    """What can be shown of a scan, by name, the most natural first. A colour image is (3, z, y, x)."""
+    array = scan.array
+    # Three MR sequences also come as three channels, but not as bytes or as a lone slice of unsigned numbers.
+    if len(array) == 3 and (array.dtype == np.uint8 or (array.dtype.kind == "u" and array.shape[1] == 1)):
+        return dict(zip(("Colour", "Red", "Green", "Blue"), (array, *array), strict=True))
+    return {str(number): channel for number, channel in enumerate(array)}
 
 
 def usual_window(image: np.ndarray) -> tuple[float, float]:
-    """The darkest and brightest values to show, judged on a sample of a (z, y, x) volume."""
+    """The darkest and brightest values to show, judged on a sample of a (z, y, x) volume. Colours stay true."""
+    if image.ndim == 4:
+        return 0, max(255, int(image.max()))
     return pictures.display_window(image[tuple(slice(None, None, max(1, side // 64)) for side in image.shape)])
 
 
@@ -78,7 +90,7 @@ def occupied(maps: list[np.ndarray]) -> tuple[slice, ...] | None:
 
 @dataclass(frozen=True, eq=False)
 class Slices:
-    """One plane of a (z, y, x) image, ready to be drawn under any of its `panels`."""
+    """One plane of one of a scan's `channels`, ready to be drawn under any of its `panels`."""
 
     image: np.ndarray
     grid: Grid
@@ -141,30 +153,32 @@ class Slices:
         size = max(1, round(side * min(self.aspect, 1))), max(1, round(side / max(self.aspect, 1)))
 
         def cut(array: np.ndarray) -> np.ndarray:
-            return upright(array, self.grid, self.plane)[0][index][self._crop]
+            rows, columns = self._crop
+            return upright(array, self.grid, self.plane)[0][..., index, rows, columns]
 
         def fitted(plane: np.ndarray, how: Image.Resampling) -> np.ndarray:
             return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(size, how))
 
-        grey = fitted(pictures.to_grey(cut(self.image), self.window), Image.Resampling.BICUBIC)
+        shades = pictures.to_grey(cut(self.image), self.window)
+        under = fitted(np.moveaxis(shades, 0, -1) if shades.ndim == 3 else shades, Image.Resampling.BICUBIC)
         values, layer = self.panels[panel].values, self.panels[panel].layer
         if values is None:
-            return Image.fromarray(grey)
+            return Image.fromarray(under)
         if layer == "uncertainty":
-            return _heat_map(grey, fitted((cut(values) * 255).astype(np.uint8), Image.Resampling.BILINEAR))
-        labels, opacity = cut(values), 0.4
+            return _heat_map(under, fitted((cut(values) * 255).astype(np.uint8), Image.Resampling.BILINEAR))
+        labels, opacity, colours = cut(values), 0.4, None
         if layer == "errors" and self.truth is not None:
-            labels, opacity = errors(labels, cut(self.truth)), 0.8
-        painted = pictures.paint(grey, fitted(labels, Image.Resampling.NEAREST), 0 if self.outline else opacity)
-        return Image.fromarray(painted)
+            labels, opacity, colours = errors(labels, cut(self.truth)), 0.8, np.array([(0, 0, 0), *ERRORS.values()])
+        labels = fitted(labels, Image.Resampling.NEAREST)
+        return Image.fromarray(pictures.paint(under, labels, 0 if self.outline else opacity, colours))
 
 
-def _heat_map(grey: np.ndarray, uncertainty: np.ndarray) -> Image.Image:
+def _heat_map(picture: np.ndarray, uncertainty: np.ndarray) -> Image.Image:
     levels = np.arange(256)
     stops = np.linspace(0, 255, len(HEAT))
     table = np.column_stack([np.interp(levels, stops, channel) for channel in zip(*HEAT, strict=True)])
     cover = np.minimum(3 * levels, 235).astype(np.uint8)
-    heat, under = Image.fromarray(table.astype(np.uint8)[uncertainty]), Image.fromarray(grey).convert("RGB")
+    heat, under = Image.fromarray(table.astype(np.uint8)[uncertainty]), Image.fromarray(picture).convert("RGB")
     return Image.composite(heat, under, Image.fromarray(cover[uncertainty]))
 
 
@@ -180,6 +194,23 @@ def meshes(labels: np.ndarray, grid: Grid, classes: int) -> dict[int, tuple[np.n
     coarse = Grid(labels.shape, grid.matrix @ step)
     found = {index: surface(labels == index, coarse) for index in range(1, classes)}
     return {index: (_smoothed(vertices, faces), faces) for index, (vertices, faces) in found.items() if len(faces)}
+
+
+def room(surfaces: list[np.ndarray]) -> np.ndarray:
+    """The lowest and the highest corner of a box around some vertices, with a margin for the `side_marks`."""
+    points = np.vstack(surfaces or [np.eye(3)])
+    margin = 0.1 * np.ptp(points, axis=0).max()
+    return np.array([points.min(axis=0) - margin, points.max(axis=0) + margin], float)
+
+
+def side_marks(box: np.ndarray) -> dict[str, list[float]]:
+    """Where each patient direction's letter goes: just inside the middle of that face of a `room`."""
+    centre, reach = box.mean(axis=0), np.diag(0.49 * (box[1] - box[0]))
+    return {
+        letter: (centre + sign * step).tolist()
+        for letters, step in zip(_SIDES, reach, strict=True)
+        for letter, sign in zip(letters, (-1, 1), strict=True)
+    }
 
 
 def _smoothed(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:

@@ -59,6 +59,16 @@ def with_details(rows: Sequence[Row], records: Sequence[Record]) -> tuple[list[R
     return [leaderboard.detailed(row, by_id, scores_once) for row in rows], faults
 
 
+def resume_command(record: Record) -> str | None:
+    return f"fewseg resume {record['id'][:8]}" if results.can_resume(record) else None
+
+
+def stopped(records: Sequence[Record]) -> list[Record]:
+    """The runs that can go on, and were cut short from outside rather than by a fault of their own."""
+    outside = [record for record in records if record["status"] == "KILLED" or record["error"] == results.LOST]
+    return list(filter(results.can_resume, outside))
+
+
 def curve(run_id: str, metric: str) -> list[dict[str, float]]:
     """The `step`, `seconds` and `value` of each time that `metric` was logged."""
     logged = results.history(run_id, [metric, "seconds"])

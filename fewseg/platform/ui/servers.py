@@ -83,24 +83,24 @@ def ui(
     """
     if store.is_embedded():
         store.has_database()  # a damaged one is best reported from here
-    port = free_port(host, port, DASHBOARD_PORT)
-    reachable = LOOPBACK if host == "0.0.0.0" else host
-    addresses: Addresses = {
-        "dashboard": f"http://{reachable}:{port}",
-        "mlflow": redacted(mlflow_url or store.tracking_uri()),
-    }
-    if host not in (LOOPBACK, "localhost"):
-        warn(f"The dashboard has no login: whoever can reach port {port} on {host} can see the runs and their scans.")
+    addresses: Addresses = {"dashboard": "", "mlflow": redacted(mlflow_url or store.tracking_uri())}
     with suppress(KeyboardInterrupt), stop_requests(), ExitStack() as stack:
+        port = stack.enter_context(_reserved(host, port, DASHBOARD_PORT))
+        reachable = LOOPBACK if host == "0.0.0.0" else host
+        addresses["dashboard"] = f"http://{reachable}:{port}"
+        if host not in (LOOPBACK, "localhost"):
+            warn(
+                f"The dashboard has no login: whoever can reach port {port} on {host} can see the runs and their scans."
+            )
         # Uploads pass through here, so they go with it even if the dashboard is killed.
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ui-", dir=home()))
         waits = []
         if not (mlflow_url or store.is_server()):
-            own = free_port(LOOPBACK, None, MLFLOW_PORT + (port == MLFLOW_PORT))
+            own = stack.enter_context(_reserved(LOOPBACK, None, MLFLOW_PORT))
             addresses["mlflow"] = f"http://{LOOPBACK}:{own}"
             mlflow = stack.enter_context(_running("The MLflow UI", "platform.ui.mlflow_ui", scratch, own))
             waits.append((mlflow, LOOPBACK, own, "/health"))
-        dashboard = _running("The dashboard", "dashboard", scratch, host, port, addresses["mlflow"])
+        dashboard = _running("The dashboard", "dashboard", scratch, port, host, addresses["mlflow"])
         waits.append((stack.enter_context(dashboard), reachable, port, "/_stcore/health"))
         for server, address, number, path in waits:
             server.await_answer(address, number, path)
@@ -126,23 +126,39 @@ def _announce(addresses: Addresses) -> None:
     say(f"The dashboard is at {addresses['dashboard']} and MLflow at {addresses['mlflow']}.")
 
 
-def free_port(host: str, wanted: int | None, usual: int) -> int:
-    for port in (usual, 0) if wanted is None else (wanted,):
-        try:
-            with socket.create_server((host, port)) as listener:
-                return listener.getsockname()[1]
-        except (OSError, OverflowError) as error:
-            cause = str(error).partition(" (while")[0].rstrip(".")
+@contextmanager
+def _reserved(host: str, wanted: int | None, usual: int) -> Iterator[int]:
+    """A free port that no other `ui` will take.
+
+    A server needs seconds to start listening, and Streamlit cannot be handed a socket. So the UDP port of the same
+    number is held as a token: every user of the machine sees it, and it is given up however this process ends.
+    """
+    for port in (usual, 0, 0, 0) if wanted is None else (wanted,):
+        with socket.socket(type=socket.SOCK_DGRAM) as token:
+            try:
+                token.bind((LOOPBACK, port))
+                socket.create_server((host, token.getsockname()[1])).close()
+            except (OSError, OverflowError) as error:
+                cause = str(error).partition(" (while")[0].rstrip(".")
+            else:
+                yield token.getsockname()[1]
+                return
     options = "--port" if host == LOOPBACK else "--port or --host"
     raise FewsegError(f"Cannot listen on {host} at port {port}: {cause}. Choose another {options}.")
 
 
+def free_port(host: str, wanted: int | None, usual: int) -> int:
+    """For a server that listens at once."""
+    with _reserved(host, wanted, usual) as port:
+        return port
+
+
 @contextmanager
-def _running(name: str, module: str, scratch: str, *arguments: object) -> Iterator[_Server]:
-    log = home() / "logs" / f"{module.rpartition('.')[2]}.log"
+def _running(name: str, module: str, scratch: str, port: int, *arguments: object) -> Iterator[_Server]:
+    log = home() / "logs" / f"{module.rpartition('.')[2]}-{port}.log"
     log.parent.mkdir(exist_ok=True)
     # -P: a file in the working folder must not pass for a library.
-    command = [sys.executable, "-P", "-m", f"fewseg.{module}", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", f"fewseg.{module}", str(port), *map(str, arguments)]
     with log.open("wb") as file:
         process = subprocess.Popen(
             command,

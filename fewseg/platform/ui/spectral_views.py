@@ -3,19 +3,21 @@
 import io
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fewseg.errors import FewsegError
 from fewseg.imaging.render import pictures
 from fewseg.platform.results import Record
 from fewseg.platform.ui.uploads import SpectralInput
+from fewseg.settings import validated
 from fewseg.spectral.bins import Bins, Image
 from fewseg.spectral.pipeline import Result
 from fewseg.spectral.segmentation import write
-from fewseg.spectral.settings import Preparation
+from fewseg.spectral.settings import MAX_CLUSTERS, Preparation, SpectralSettings
 from fewseg.spectral.shell import command_line
 
 Region = tuple[int, list[int], list[int]]
@@ -23,6 +25,21 @@ Region = tuple[int, list[int], list[int]]
 
 SEEDS = "seeds.npy"
 _SIDE = 640
+_TYPED = {
+    "edges": "“Bin edges” takes two or more rising energies from 1 to 800 keV, such as 16, 33, 41, 50",
+    "shape": "“Shape” takes the image's two or three sizes in pixels, such as 20, 68",
+}
+
+
+def settings_of(chosen: Mapping[str, Any]) -> SpectralSettings:
+    """From the page's controls, where an empty one means the default."""
+    given = {key: value for key, value in chosen.items() if value}
+    for key in filter(given.get, _TYPED):
+        try:
+            validated(SpectralSettings, {key: given[key]})
+        except FewsegError:
+            raise FewsegError(f"{_TYPED[key]}. It holds “{given[key]}”.") from None
+    return validated(SpectralSettings, given)
 
 
 def _slice_axis(shape: Sequence[int]) -> int | None:
@@ -72,9 +89,44 @@ def regions_on(regions: Iterable[Region], shape: Sequence[int], index: int) -> l
     return [(mark, np.delete(start, axis).tolist(), np.delete(stop, axis).tolist()) for mark, start, stop in on_it]
 
 
+def region_words(regions: Iterable[Region]) -> list[str]:
+    """For an address."""
+    return ["-".join(map(str, (number, *start, *stop))) for number, start, stop in regions]
+
+
+def regions_from(words: Iterable[str], shape: Sequence[int]) -> list[Region]:
+    """The inverse, on a flat image. A ValueError if any is no region of it."""
+    found = []
+    for word in words:
+        number, top, left, bottom, right = map(int, word.split("-"))
+        if not (0 < number <= MAX_CLUSTERS and top < bottom <= shape[0] and left < right <= shape[1]):
+            raise ValueError(word)
+        found.append((number, [top, left], [bottom, right]))
+    return found
+
+
+def _places(source: SpectralInput) -> dict[str, list[str]]:
+    """Each kind of input's paths for the command: in a folder of that kind if a name is another input's too."""
+    kinds = {"bins": source.names, "air": source.air_names, "mask": [source.truth_name] if source.truth_name else []}
+    places, taken = {}, {SEEDS}
+    for kind, names in kinds.items():
+        clash = any(name.casefold() in taken for name in names)
+        places[kind] = [f"{kind}/{name}" if clash else name for name in names]
+        taken |= {name.casefold() for name in names}
+    return places
+
+
+def where_to_put(source: SpectralInput) -> str:
+    """A clause on the inputs that `command` expects in a folder of their own; empty if there are none."""
+    titles = {"bins": "the bins", "air": "the air scan", "mask": "the mask"}
+    apart = [f"{titles[kind]} in a folder “{kind}”" for kind, paths in _places(source).items() if "/" in "".join(paths)]
+    return f", with {' and '.join(apart)}, as the files share names" if apart else ""
+
+
 def command(result: Result, source: SpectralInput, seeds: np.ndarray | None) -> str:
+    bins, air, mask = _places(source).values()
     marked = None if seeds is None else SEEDS
-    return command_line(result.settings, source.names, air=source.air_names, truth=source.truth_name, seeds=marked)
+    return command_line(result.settings, bins, air=air, truth=next(iter(mask), None), seeds=marked)
 
 
 def npy(array: Any) -> bytes:

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewseg.imaging.classes import IGNORE
-from fewseg.imaging.geometry import Grid, reordered
+from fewseg.imaging.geometry import Grid, Scan, reordered
 from fewseg.imaging.render import viewing
-from fewseg.platform.ui import spectral_views
+from fewseg.imaging.render.pictures import palette
 
 SHAPE, SPACING = (10, 60, 80), (6.0, 1.0, 1.5)
 
@@ -47,7 +47,30 @@ def test_a_scan_with_no_orientation_gets_no_marks():
 
 def test_errors_are_told_apart():
     kinds = viewing.errors(np.array([0, 1, 0, 1, 2, 1]), np.array([0, 1, 1, 0, 1, IGNORE]))
-    assert kinds.tolist() == [0, 0, *(viewing.ERRORS[kind] for kind in ("missed", "extra", "wrong class")), IGNORE]
+    assert kinds.tolist() == [0, 0, 1, 2, 3, IGNORE] and list(viewing.ERRORS) == ["missed", "extra", "wrong class"]
+
+
+def test_no_error_has_the_colour_of_a_class():
+    labels, grid = marked()
+    slices = viewing.Slices(0 * labels, grid, "axial", [viewing.Panel(0 * labels, "errors")], (0, 1), labels, True)
+    assert {colour for _, colour in slices.picture(0, 7, 120).getcolors()} == {(0, 0, 0), viewing.ERRORS["missed"]}
+    assert np.linalg.norm(palette(IGNORE)[:, None] - np.array([*viewing.ERRORS.values()]), axis=2).min() > 80
+
+
+def test_a_colour_image_keeps_its_colours_under_its_labels():
+    pixels = np.broadcast_to(np.uint8([200, 90, 30])[:, None, None, None], (3, 1, 20, 30))
+    labels, scan = np.pad(np.ones((1, 4, 4), np.uint8), [(0, 0), (8, 8), (13, 13)]), Scan(pixels, Grid((1, 20, 30)))
+    image = next(iter(viewing.channels(scan).values()))
+    slices = viewing.Slices(image, scan.grid, "axial", [viewing.Panel(labels)], viewing.usual_window(image))
+    picture = slices.picture(0, 0, 30)
+    assert picture.getpixel((0, 0)) == (200, 90, 30) != picture.getpixel((15, 10))
+    assert list(viewing.channels(Scan(pixels.astype(np.float32), scan.grid))) == ["0", "1", "2"]
+
+
+def test_side_marks_lie_towards_their_sides():
+    labels, grid = marked()
+    marks = viewing.side_marks(viewing.room([viewing.meshes(labels, grid, 2)[1][0]]))
+    assert [np.sign(np.subtract(marks[a], marks[b])).tolist() for a, b in ("LR", "PA", "SI")] == np.eye(3).tolist()
 
 
 def test_a_thinned_mesh_lies_where_its_voxels_do():
@@ -56,15 +79,6 @@ def test_a_thinned_mesh_lies_where_its_voxels_do():
     ((index, (vertices, _)),) = viewing.meshes(labels, Grid.plain(labels.shape, (3, 2, 1)), 3).items()
     assert index == 2
     assert [*vertices.min(0), *vertices.max(0)] == pytest.approx([49.5, 7, 10.5, 349.5, 31, 46.5], abs=2)
-
-
-def test_a_box_on_a_slice_becomes_a_region_of_the_volume():
-    shape = (30, 40, 5)
-    region = spectral_views.region(2, (-3, 10), (8, 99), shape, 4)
-    assert region == (2, [0, 10, 4], [8, 40, 5])
-    assert spectral_views.regions_on([region], shape, 4) == [(2, [0, 10], [8, 40])]
-    assert spectral_views.regions_on([region], shape, 3) == []
-    assert spectral_views.region(2, (31, 0), (35, 5), shape, 4) is None
 
 
 @pytest.mark.parametrize(

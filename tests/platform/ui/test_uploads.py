@@ -11,6 +11,7 @@ from PIL import Image
 from fewseg import FewsegError
 from fewseg.platform.ui import uploads
 from fewseg.spectral.settings import SpectralSettings
+from tests.imaging.conftest import put_series  # noqa: F401
 
 COLOURED = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
 
@@ -80,6 +81,15 @@ def test_a_scan_in_one_file_is_read(suffix, tmp_path):
     sitk.WriteImage(sitk.GetImageFromArray(voxels), tmp_path / f"scan{suffix}", useCompression=True)
     scan = uploads.read_upload([sent(f"../../scan{suffix}", (tmp_path / f"scan{suffix}").read_bytes())], 1)
     assert np.array_equal(scan.array[0], voxels)
+
+
+def test_each_series_has_a_name_of_its_own_that_is_not_the_patient_s(put_series, tmp_path):  # noqa: F811
+    folders = [put_series(tmp_path / name, np.zeros((3, 4, 4), np.int16), patient="Doe") for name in "ab"]
+    read = [
+        uploads.open_upload([sent(one.name, one.read_bytes()) for one in folder.iterdir()], 1) for folder in folders
+    ]
+    names = {upload.label_name("pict") for upload in read}
+    assert len(names) == 2 and "Doe" not in str(names)
 
 
 @pytest.mark.parametrize(

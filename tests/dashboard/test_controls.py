@@ -1,0 +1,36 @@
+"""What a visit keeps while the stored runs change, through Streamlit's own test runner."""
+
+from streamlit.testing.v1 import AppTest
+
+from fewseg.dashboard import runs
+from fewseg.platform.tracking import studies
+
+
+def texts(app):
+    assert not app.exception, app.exception[0].stack_trace
+    return " ".join(element.proto.body for element in app.get("html"))
+
+
+def test_a_new_search_does_not_displace_the_one_being_read(monkeypatch):
+    def search(name):
+        return {"id": name * 32, "name": name, "kind": "tune", "status": "KILLED", "cohort": None, "error": None}
+
+    stored = [search("a")]
+    monkeypatch.setattr(runs, "_stored", lambda: stored)
+    monkeypatch.setattr(studies, "get_study", lambda _: {"best": None, "trials": [], "wanted": 3, "status": "KILLED"})
+    app = AppTest.from_string("from fewseg.dashboard.views import search; search.page()", default_timeout=60).run()
+    stored.insert(0, search("b"))
+    assert '"heading">a<' in texts(app.run()) and "repeat its command" in texts(app)
+    assert '"heading">b<' in texts(app.selectbox[0].set_value("b" * 32).run())
+
+
+def test_filters_that_match_nothing_say_so(monkeypatch):
+    run = {"id": "a" * 32, "kind": "train", "status": "FINISHED", "cohort": "c", "data": "d", "tags": {}, "started": 0}
+    run |= {"name": "a", "method": "pict", "labelled": 3, "seed": 0, "error": None, "experiment": "0", "settings": {}}
+    row = {"method": "pict", "labelled": 3}
+    monkeypatch.setattr(runs, "_stored", lambda: [run])
+    monkeypatch.setattr(runs, "ranking", lambda _: [row, {"method": "cps", "labelled": 7}])
+    monkeypatch.setattr("fewseg.platform.ui.overview.boards", lambda rows: {"Test": rows})
+    app = AppTest.from_string("from fewseg.dashboard.views import compare; compare.page()", default_timeout=60)
+    app.query_params |= {"methods": "pict", "labelled-patients": "7"}
+    assert "No row passes the filters" in texts(app.run())
