@@ -8,6 +8,7 @@ import argparse
 import random
 import statistics
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from scipy import stats
@@ -21,19 +22,32 @@ from fewseg.trainers.spec import resolve_spec
 from fewseg.trainers.suggestion.doubts import rank_cases
 
 
-def manifest(path: Path, labelled: list[Case], unlabelled: list[Case], validation: list[Case]) -> Path:
+def manifest(path: Path, pool: list[Case], labelled: list[Case], **held_out: Sequence[Case]) -> Path:
+    """Of the `pool`, only the `labelled` cases keep their labels."""
     rows = [
-        {"image": case.image.paths[0], "label": case.label.paths[0] if shown and case.label else "", "split": split}
-        for cases, shown, split in ((labelled, True, "train"), (unlabelled, False, "train"), (validation, True, "val"))
+        {
+            "image": case.image.paths[0],
+            "label": case.label.paths[0] if split != "train" or case in labelled else "",
+            "patient": case.patient,
+            "split": split,
+        }
+        for split, cases in {"train": pool, **held_out}.items()
         for case in cases
     ]
     path.write_text(csv_text(rows))
     return path
 
 
+def report_gain(gains: list[float], basis: str) -> None:
+    print(f"suggested - random, on {basis}: {100 * statistics.mean(gains):+.2f}")
+    if len(gains) > 1:
+        low, high = stats.ttest_1samp(gains, 0).confidence_interval()
+        print(f"95% t interval over the repeats: {100 * low:+.2f} to {100 * high:+.2f}")
+
+
 def repeat(pool: list[Case], validation: list[Case], count: int, steps: int, seed: int, folder: Path) -> dict:
     def train(name: str, labelled: list[Case]) -> dict:
-        data = manifest(folder / f"{name}.csv", labelled, [case for case in pool if case not in labelled], validation)
+        data = manifest(folder / f"{name}.csv", pool, labelled, validation=validation)
         settings = {"scoring": {"validations": 1, "keep": "last", "enhanced": False, "test": False}}
         spec = resolve_spec(data, method="supervised", preset="quick", steps=steps, seed=seed, settings=settings)
         return run_job(spec, folder / name, Reporter())
@@ -62,10 +76,7 @@ def main() -> None:
             dice = repeat(pool, list(dataset.validation), given.count, given.steps, seed, Path(folder))
         gains.append(dice["suggested"] - dice["random"])
         print(f"seed {seed}:", ", ".join(f"{name} {100 * value:.2f}" for name, value in dice.items()), flush=True)
-    print(f"suggested - random, on {len(dataset.validation)} validation cases: {100 * statistics.mean(gains):+.2f}")
-    if len(gains) > 1:
-        low, high = stats.ttest_1samp(gains, 0).confidence_interval()
-        print(f"95% t interval over the repeats: {100 * low:+.2f} to {100 * high:+.2f}")
+    report_gain(gains, f"{len(dataset.validation)} validation cases")
 
 
 if __name__ == "__main__":
