@@ -16,6 +16,7 @@ from fewseg.imaging.data.inspection import Facts, Inspector, digest_of, label_di
 from fewseg.imaging.data.label_checks import check_labels
 from fewseg.imaging.data.layouts import list_cases
 from fewseg.imaging.data.layouts.listing import Entry, Listing
+from fewseg.imaging.data.layouts.structure_sets import choosing_rois
 from fewseg.imaging.data.own_output import OwnOutput
 from fewseg.imaging.data.patients import find_patients
 from fewseg.imaging.data.profile import Profile, odd_ones
@@ -193,7 +194,7 @@ def _case(entry: Entry, facts: Facts, patient: str) -> Case:
 def _model_labelled(found: Found, inspector: Inspector) -> list[str]:
     """The cases whose label a model made, and nobody has edited."""
     own = OwnOutput()
-    labelled = [(entry.name, entry.label, facts) for entry, facts in found if entry.label]
+    labelled = [(entry.name, replace(entry.label, rois=None), facts) for entry, facts in found if entry.label]
     suspects = [(name, label, facts) for name, label, facts in labelled if own.may_be(label, facts["voxels"])]
     inspected = inspector.inspect([(label, _grid(facts)) for _, label, facts in suspects], "Reading labels")
     return [
@@ -292,7 +293,7 @@ def open_dataset(
     a mere folder of scans will do.
     """
     path, settings = Path(path).expanduser().absolute(), settings or DataSettings()
-    listing, inspector = list_cases(path, needs_labels), Inspector(path.resolve())
+    listing, inspector = choosing_rois(list_cases(path, needs_labels), settings.classes), Inspector(path.resolve())
     if settings.not_labelled is None:
         settings = settings.model_copy(update={"not_labelled": listing.not_labelled})
     if split is not None:

@@ -8,38 +8,10 @@ import numpy as np
 from fewseg import __version__
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import ClassTable
-from fewseg.imaging.io.sources import Input, dicom_files
+from fewseg.imaging.io.dicom_source import item, source_slices, stored_name
+from fewseg.imaging.io.sources import Input
 from fewseg.imaging.io.writing import new_file
 from fewseg.imaging.render.pictures import palette
-
-# DICOM requires these but lets them be empty, and anonymisers often remove them.
-_MAY_BE_EMPTY = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "ReferringPhysicianName"),
-    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "SliceThickness"),
-)
-
-
-def _complete(slices: list[Any]) -> None:
-    """Put back, in memory, what a segmentation needs of its source and an anonymiser may have taken."""
-    from pydicom.uid import generate_uid
-
-    needed: dict[str, Any] = {f"{part}UID": generate_uid() for part in ("StudyInstance", "SeriesInstance")}
-    needed |= dict.fromkeys(_MAY_BE_EMPTY) | {"Modality": "OT"}
-    if len(slices) > 1:
-        gap = np.subtract(slices[1].ImagePositionPatient, slices[0].ImagePositionPatient)
-        needed |= {"SliceThickness": round(float(np.linalg.norm(gap)), 4), "FrameOfReferenceUID": generate_uid()}
-    for header in slices:
-        own = {key: header.file_meta.get(f"MediaStorage{key}") for key in ("SOPClassUID", "SOPInstanceUID")}
-        for keyword, value in (needed | own).items():
-            setattr(header, keyword, header.get(keyword) or value)
-
-
-def _item(**fields: Any) -> list[Any]:
-    from pydicom import Dataset
-
-    item: Any = Dataset()
-    item.update(fields)
-    return [item]
 
 
 def _place_frames(header: Any, indices: np.ndarray) -> np.ndarray:
@@ -67,12 +39,14 @@ def _place_frames(header: Any, indices: np.ndarray) -> np.ndarray:
     header.SliceThickness = header.SliceThickness or decimals(sizes)[0]
     if len(order) > 1:
         directions = (grid.matrix[:3, :3] / sizes)[:, :0:-1].T.ravel()
-        header.SharedFunctionalGroupsSequence = _item(
-            PlaneOrientationSequence=_item(ImageOrientationPatient=decimals(directions)),
-            PixelMeasuresSequence=_item(PixelSpacing=decimals(sizes[1:]), SliceThickness=decimals(sizes)[0]),
-        )
-        places = (_item(ImagePositionPatient=decimals(grid.matrix[:3] @ [z, 0, 0, 1])) for z in slices)
-        header.PerFrameFunctionalGroupsSequence = [_item(PlanePositionSequence=place)[0] for place in places]
+        header.SharedFunctionalGroupsSequence = [
+            item(
+                PlaneOrientationSequence=[item(ImageOrientationPatient=decimals(directions))],
+                PixelMeasuresSequence=[item(PixelSpacing=decimals(sizes[1:]), SliceThickness=decimals(sizes)[0])],
+            )
+        ]
+        places = (item(ImagePositionPatient=decimals(grid.matrix[:3] @ [z, 0, 0, 1])) for z in slices)
+        header.PerFrameFunctionalGroupsSequence = [item(PlanePositionSequence=[place]) for place in places]
     return indices[slices]
 
 
@@ -81,23 +55,16 @@ def write_dicom_seg(indices: np.ndarray, like: Input, folder: Path | str, classe
     import highdicom
     from pydicom.sr.codedict import codes
 
-    from fewseg.imaging.io.formats.dicom import is_mosaic
-    from fewseg.imaging.io.formats.dicom_headers import sorted_series
     from fewseg.imaging.io.formats.seg import VALUE_NOTE
 
-    if not (files := dicom_files(like.source)):
-        raise FewsegError(f"{like.source} is not DICOM, so no DICOM SEG can refer to it. Ask for a plain label map.")
-    slices = sorted_series(files)
-    if is_mosaic(slices[0]):
-        raise FewsegError(f"{like.source} is a mosaic, to which no DICOM SEG can refer. Ask for a plain label map.")
-    _complete(slices)
+    slices = source_slices(like, "DICOM SEG")
     if len(slices) == 1:
         indices = _place_frames(slices[0], indices)
     algorithm = highdicom.AlgorithmIdentificationSequence("fewseg", codes.DCM.ArtificialIntelligence, __version__)
     segments = [
         highdicom.seg.SegmentDescription(
             segment_number=index,
-            segment_label=classes.names[index].replace("\\", "/")[:64],
+            segment_label=stored_name(classes.names[index]),
             segmented_property_category=codes.SCT.Tissue,
             segmented_property_type=codes.SCT.Tissue,
             algorithm_type="AUTOMATIC",

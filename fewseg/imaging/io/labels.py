@@ -10,6 +10,7 @@ from fewseg.imaging.classes import IGNORE, ClassTable, segment_key, values_in
 from fewseg.imaging.geometry import Grid, aligned, canonical, pasted, restore, share_a_header
 from fewseg.imaging.io.formats import Cover
 from fewseg.imaging.io.reading import read_stored
+from fewseg.imaging.io.rtstruct.files import drawn_as_contours
 from fewseg.imaging.io.sources import Readable, as_source
 from fewseg.imaging.naming import some
 
@@ -77,7 +78,12 @@ def _is_blurred(array: np.ndarray, values: list[int]) -> bool:
 def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True) -> LabelMap:
     """Read a label map, in the storage order of `onto` if given. Only a `drawn` one must not look anti-aliased."""
     source = replace(as_source(source), channels=1)
-    stored = read_stored(source, label=True)
+    if contours := drawn_as_contours(source):
+        from fewseg.imaging.io.rtstruct.reading import read_contours  # it loads pydicom
+
+        stored = read_contours(source, contours, onto)
+    else:
+        stored = read_stored(source, label=True)
     if len(stored.array) > 1:
         raise FewsegError(f"{source} has {len(stored.array)} channels. Save labels as one value for each voxel.")
     array, grid = stored.array[0], stored.grid

@@ -23,6 +23,8 @@ class Source:
     spacing: tuple[float, ...] | None = None
     """For formats that store none."""
     modality: str | None = None
+    rois: tuple[str, ...] | None = None
+    """Of an RTSTRUCT, the names of the ROIs to read, as `segment_key` spells them; `*` stands for any text."""
 
     def __str__(self) -> str:
         if self.parts == "dicom":

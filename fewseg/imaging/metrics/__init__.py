@@ -7,5 +7,6 @@ evaluation    `evaluate`, for files and folders
 fairness      which cases would flatter a model
 ground_truth  pairing predictions with the ground truth
 pairs         reading and scoring those pairs
+contours      pairs that hold an RTSTRUCT
 report/       statistics over patients, and documents for a paper
 """

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NotRequired
 
@@ -11,6 +12,7 @@ from fewseg.console import table
 from fewseg.errors import FewsegError
 from fewseg.files import local_output, require_paths
 from fewseg.imaging.classes import Choice
+from fewseg.imaging.data.layouts.structure_sets import wanted_rois
 from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.io.sources import Source
 from fewseg.imaging.metrics.fairness import fair_cases
@@ -102,6 +104,7 @@ def evaluate(
     settings = validated(DataSettings, {"classes": classes, "not_labelled": not_labelled, "sparse": sparse})
     predicted = label_maps(paths[0])
     known = find_ground_truth(truth, settings, predicted)
+    known = replace(known, rois=wanted_rois(settings.classes, known.names))
     if not_labelled is None:
         settings = settings.model_copy(update={"not_labelled": known.not_labelled})
     matches = [_match(paths[0], predicted, truth, known, partial)]

@@ -41,6 +41,8 @@ class GroundTruth:
     """The numbers that training gives to named segments."""
     model_labelled: tuple[str, ...] = ()
     """Cases of a data set that are left out, as their label is a prediction."""
+    rois: tuple[str, ...] | None = None
+    """Those to read of a structure set that cannot be read whole."""
 
 
 class Matched(NamedTuple):

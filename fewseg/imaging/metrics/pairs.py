@@ -14,6 +14,7 @@ from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.geometry import covering
 from fewseg.imaging.io.formats import MAX_VOXELS
 from fewseg.imaging.io.labels import LabelMap, class_indices, read_label, renumbering
+from fewseg.imaging.io.rtstruct.files import drawn_as_contours
 from fewseg.imaging.io.sources import Source, dicom_files
 from fewseg.imaging.metrics.fairness import Verdict, judge
 from fewseg.imaging.metrics.ground_truth import GroundTruth, Reference
@@ -26,8 +27,12 @@ Key = tuple[int, str]
 """A set of predictions, by its place, and a case."""
 
 
-def _read_pair(source: Source, truth: Reference) -> tuple[LabelMap, LabelMap]:
+def _read_pair(source: Source, truth: Reference, rois: tuple[str, ...] | None) -> tuple[LabelMap, LabelMap]:
     """A prediction and its truth on one grid. Either may be cropped to its contents."""
+    if drawn_as_contours(source) or drawn_as_contours(truth.source):
+        from fewseg.imaging.metrics.contours import read_with_contours  # it loads pydicom
+
+        return read_with_contours(source, truth, rois)
     found, true = read_label(source, drawn=False), read_label(truth.source, truth.grid)
     if true.covers != "all" and true.grid.oriented and found.grid.oriented:
         # The prediction's slices are the finer guide if the truth does not say how far apart its own are.
@@ -106,7 +111,7 @@ class Pairs:
         return sets
 
     def _read(self, key: Key) -> tuple[LabelMap, LabelMap]:
-        return _read_pair(self._predictions[key[0]][key[1]], self._truth.cases[key[1]])
+        return _read_pair(self._predictions[key[0]][key[1]], self._truth.cases[key[1]], self._truth.rois)
 
     def _look(self, key: Key) -> tuple[Facts, Facts, Verdict]:
         side, name = key

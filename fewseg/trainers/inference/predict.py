@@ -27,12 +27,14 @@ from fewseg.trainers.inference.summaries import review, volumes_table
 from fewseg.trainers.runtime import explain_out_of_memory, reuse_freed_memory
 
 _LABELLING = {"tta", "clean", "overlap"}
+_REFERRING = {"dicom_seg": "DICOM SEG", "rtstruct": "RTSTRUCT"}
 
 
 class PredictOptions(LabellingOptions):
     probabilities: bool = False
     uncertainty: bool = False
     dicom_seg: bool = False
+    rtstruct: bool = False
     volumes: bool = False
     meshes: bool = False
     review: bool = False
@@ -40,7 +42,8 @@ class PredictOptions(LabellingOptions):
     @property
     def kinds(self) -> list[str]:
         """The options that ask for further files for each scan."""
-        return [kind for kind in ("probabilities", "uncertainty", "dicom_seg", "meshes") if getattr(self, kind)]
+        kinds = "probabilities", "uncertainty", "dicom_seg", "rtstruct", "meshes"
+        return [kind for kind in kinds if getattr(self, kind)]
 
 
 class PredictKeywords(TypedDict, total=False):
@@ -60,6 +63,8 @@ class PredictKeywords(TypedDict, total=False):
     """Also write an uncertainty map."""
     dicom_seg: bool
     """For DICOM scans, also write a DICOM SEG."""
+    rtstruct: bool
+    """For DICOM scans, also write an RTSTRUCT."""
     volumes: bool
     """Also write each class's volume and estimated Dice to volumes.csv."""
     meshes: bool
@@ -120,8 +125,9 @@ def out_folder(
 
 def label_scan(model: Model, item: Input, stage: Path, options: PredictOptions) -> Receipt:
     """Write all the files of one scan into the empty folder `stage`."""
-    if options.dicom_seg and not dicom_files(item.source):
-        raise FewsegError("It is not DICOM, so no DICOM SEG can refer to it. Leave out --dicom-seg.")
+    for kind, name in _REFERRING.items():
+        if getattr(options, kind) and not dicom_files(item.source):
+            raise FewsegError(f"It is not DICOM, so no {name} can refer to it. Leave out --{kind.replace('_', '-')}.")
     as_read, scan = stamp(item.source), read_scan(item.source)
     grid, classes, voxels = scan.grid, model.classes, voxel_digest(scan.array, scan.grid)
     causes = require_fit(model, traits_of(scan), options.force, "add --force")
@@ -133,6 +139,10 @@ def label_scan(model: Model, item: Input, stage: Path, options: PredictOptions) 
         extras = [write_maps(found, item, stage, kind, grid) for kind, found in maps.items() if found is not None]
         if options.dicom_seg:
             extras.append(write_dicom_seg(result.labels, item, stage, classes, origin.mark))
+        if options.rtstruct:
+            from fewseg.imaging.io.rtstruct.writing import write_rtstruct  # it loads pydicom
+
+            extras.append(write_rtstruct(result.labels, item, stage, grid, classes, origin.mark))
         if options.meshes:
             extras += write_surfaces(result.labels, grid, classes, item.name, stage)
         output = write_labels(values, item, stage, grid, classes, origin.mark)

@@ -14,6 +14,7 @@ from fewseg.imaging.classes import build_table
 from fewseg.imaging.io.dicom_seg import write_dicom_seg
 from fewseg.imaging.io.labels import read_label
 from fewseg.imaging.io.reading import find_scans, read_scan
+from fewseg.imaging.io.rtstruct.writing import write_rtstruct
 from fewseg.imaging.io.writing import write_labels
 from fewseg.imaging.planning.plan import Layout
 from fewseg.imaging.render.meshes import volumes
@@ -106,6 +107,12 @@ def test_sizes_are_the_stated_ones_and_label_maps_read_back(tmp_path, name):
     assert volumes(label, grid, CLASSES)[0]["ml"] == ml
     plain = write_labels(label, item, tmp_path / "out")
     assert read_label(plain).grid == grid
+    if grid.oriented:
+        contours = write_rtstruct(label, item, tmp_path / "out", grid, CLASSES)
+        assert np.array_equal(read_label(contours, grid).array, label)
+    else:
+        with pytest.raises(FewsegError, match="where it lies"):
+            write_rtstruct(label, item, tmp_path / "out", grid, CLASSES)
     if count > 1 and not grid.oriented:
         with pytest.raises(FewsegError, match="where its frames lie"):
             write_dicom_seg(label, item, tmp_path / "out", CLASSES)

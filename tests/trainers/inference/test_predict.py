@@ -16,11 +16,13 @@ from fewseg.imaging.data.dataset import open_dataset
 from fewseg.imaging.data.profile import Profile
 from fewseg.imaging.data.traits import traits_of
 from fewseg.imaging.geometry import Grid, Scan
+from fewseg.imaging.io.labels import read_label
 from fewseg.platform.answering import answer
 from fewseg.trainers.inference import out_folder
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.references import References
 from fewseg.trainers.networks.unet import UNetOptions
+from tests.imaging.io.rtstruct.series import oblique_series
 from tests.trainers.data.test_sampling import plan_for
 from tests.trainers.inference.test_inference import CLASSES, RUNTIME, Threshold
 
@@ -166,3 +168,15 @@ def test_predictions_among_the_labels_are_not_labels(scans, tmp_path):
     fewseg.predict(MODEL, scans, tmp_path / "labels")
     split = {"labelled": ["s3"], "unlabelled": ["s4", "s5", "s6"], "validation": ["s3"], "test": []}
     assert open_dataset(tmp_path).split() == split
+
+
+def test_an_rtstruct_holds_the_label_map_and_is_known_as_a_prediction(tmp_path, scans):
+    series = oblique_series(tmp_path / "data/images/a", ct().astype(np.int16), spacing=(1, 1, 1))
+    result = fewseg.predict(MODEL, [series, min(scans.iterdir())], tmp_path / "out", rtstruct=True)
+    (plain,), (contours,) = result["outputs"], result["extras"]
+    assert "Leave out --rtstruct" in result["failed"][0]["error"]
+    label = read_label(plain)
+    assert label.array.any() and np.array_equal(read_label(contours, label.grid).array, label.array)
+    (tmp_path / "data/labels").mkdir()
+    shutil.copy(contours, tmp_path / "data/labels")
+    assert open_dataset(tmp_path / "data").model_labelled == ("a",)

@@ -9,6 +9,7 @@ from fewseg.imaging.data.layouts.folders import from_folders, labels_among, plac
 from fewseg.imaging.data.layouts.listing import Listing
 from fewseg.imaging.data.layouts.lists import from_lists
 from fewseg.imaging.data.layouts.manifest import from_manifest, is_manifest
+from fewseg.imaging.data.layouts.structure_sets import from_export, with_structure_sets
 from fewseg.imaging.io.finding import list_scans
 from fewseg.imaging.io.sources import Input, entries, is_hdf5
 from fewseg.imaging.naming import names_a_label
@@ -41,7 +42,7 @@ def find_layout(path: Path) -> Listing | None:
     if path.is_file():
         is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
         return describe(from_manifest(path), path.parent) if is_table else None
-    listing = _by_manifest(path) or _by_names(path)
+    listing = _by_manifest(path) or _by_names(path) or from_export(path)
     return listing and describe(listing, path)
 
 
@@ -68,4 +69,4 @@ def list_cases(path: Path, needs_labels: bool = True) -> Listing:
             f"{path} is not a data set. Put scans in images/ and the label maps that you have, under the same names, "
             "in labels/; or give a Decathlon, nnU-Net or SSL4MIS folder, or a CSV manifest."
         )
-    return listing
+    return with_structure_sets(listing)

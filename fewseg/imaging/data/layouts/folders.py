@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fewseg.imaging.data.layouts.listing import SPLITS, Entry, Listing
+from fewseg.imaging.data.layouts.structure_sets import by_reference
 from fewseg.imaging.io.finding import by_name, join_channels, list_scans, pair_labels, with_spacings
 from fewseg.imaging.io.formats import suffix_of
 from fewseg.imaging.io.sources import Input, entries, is_hdf5
@@ -95,6 +96,7 @@ def from_folders(layout: str, found_places: list[Place]) -> Listing:
         joined |= not labels and image_folder.name.casefold() == "imagestr" and len(gathered) == len(whole) > 1
         images = by_name(whole if joined else scans, listing.problems)
         drawn, spare = pair_labels(images, labels)
+        drawn |= {case: spare.pop(name) for case, name in by_reference(images, drawn, spare).items()}
         for name, image in images.items():
             label = drawn.get(name) or (image if is_hdf5(image.paths[0]) else None)
             folder = image.paths[0].parent if image.paths[0].parent != image_folder else None

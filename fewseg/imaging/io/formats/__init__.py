@@ -24,7 +24,7 @@ _FAMILIES = {
     "itk": (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd"),
     "arrays": (".h5", ".hdf5", ".npy"),
     "raster": (".png", ".tiff", ".tif", ".jpeg", ".jpg", ".bmp"),
-    "dicom": (".seg.dcm", ".dcm"),
+    "dicom": (".seg.dcm", ".rtstruct.dcm", ".dcm"),
 }
 SUFFIXES = {suffix: family for family, suffixes in _FAMILIES.items() for suffix in suffixes}
 

@@ -14,7 +14,7 @@ from fewseg.imaging.io.formats.dicom_geometry import in_order, one_direction
 _KNOWN = "Give NIfTI, NRRD, MetaImage, DICOM, PNG, TIFF, HDF5 or npy."
 _NOT_SCANS = {
     "SEG": "it is a DICOM SEG, not a scan. To use it as a label, put it in labels/ under the name of its image.",
-    "RTSTRUCT": "it is an RTSTRUCT, which is not read. Export it from 3D Slicer as .seg.nrrd or DICOM SEG.",
+    "RTSTRUCT": "it is an RTSTRUCT, not a scan. To use it as a label, put it in labels/.",
     "RTDOSE": "it is a dose map, not a scan. Move it out of the data set.",
 }
 
