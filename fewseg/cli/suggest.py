@@ -65,8 +65,8 @@ def _cells(row: "Suggestion") -> dict[str, str]:
 def _view(result: "Suggestions") -> Iterator[RenderableType]:
     rows = list(map(_cells, result["cases"]))
     columns = list(max(rows, key=len))
-    title = f"The first {len(rows)} of {result['candidates']} unlabelled scans"
-    yield table(columns, [[row.get(column) for column in columns] for row in rows], title)
+    yield f"The first {len(rows)} of {result['candidates']} unlabelled scans:"
+    yield table(columns, [[row.get(column) for column in columns] for row in rows])
     if any(row["plane"] for row in result["cases"]):
         yield "In ITK-SNAP, go by a slice's number; in 3D Slicer, by its position."
     if "out" in result:

@@ -4,6 +4,7 @@ The limits are wide: they catch another unit, modality or order of channels, nev
 """
 
 from collections.abc import Iterable, Sequence
+from statistics import mode
 from typing import Self
 
 import numpy as np
@@ -174,10 +175,12 @@ def odd_ones(scans: Sequence[Traits]) -> dict[int, str]:
         causes = (profile.misfits(scan, "the other scans") for scan in among)
         return {index: " ".join(found) for index, found in enumerate(causes) if found}
 
-    shown = [scan for scan in scans if set(scan["scales"]) != {"blank"}]
+    channels = mode(len(scan["scales"]) for scan in scans) if scans else 0  # any other number is a fault of its own
+    shown = [scan for scan in scans if set(scan["scales"]) != {"blank"} and len(scan["scales"]) == channels]
     if not (sample := shown[:: len(shown) // _CANDIDATES + 1]):
         return {}
     typical = min(sample, key=lambda scan: (len(misfits([scan], sample)), "hu" not in scan["scales"]))
     # Those like the typical scan show how much scans vary, which gives the doubtful ones a second hearing.
     doubtful = misfits([typical], scans)
-    return doubtful and misfits([scan for index, scan in enumerate(scans) if index not in doubtful], scans)
+    members = [scan for index, scan in enumerate(scans) if index not in doubtful and len(scan["scales"]) == channels]
+    return doubtful and misfits(members, scans)

@@ -119,6 +119,7 @@ def test_intruders_are_reported_and_not_suggested(data):
     assert causes.keys() == {"noise0", "noise1", "metres", "blank", "photo"}
     assert "looks unlike" in causes["noise0"] and "another unit" in causes["metres"] and "3 channels" in causes["photo"]
     assert not causes.keys() & names(result["cases"])
+    assert not causes.keys() & {case.name for case in rank_unlabelled(open_dataset(data))}
     assert "noise1 is not suggested" in CliRunner().invoke(app, ["suggest", str(data), "--count", "1"]).stderr
     with pytest.raises(FewsegError, match=r"10 unlabelled training scans.*Left out: blank, "):
         fewseg.suggest(data, count=11)
