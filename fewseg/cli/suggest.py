@@ -64,7 +64,7 @@ def _cells(row: "Suggestion") -> dict[str, str]:
 
 def _view(result: "Suggestions") -> Iterator[RenderableType]:
     rows = list(map(_cells, result["cases"]))
-    columns = list(max(rows, key=len))
+    columns = list(dict.fromkeys(column for row in rows for column in row))
     yield f"The first {len(rows)} of {result['candidates']} unlabelled scans:"
     yield table(columns, [[row.get(column) for column in columns] for row in rows])
     if any(row["plane"] for row in result["cases"]):

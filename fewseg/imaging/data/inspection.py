@@ -113,7 +113,9 @@ class Inspector:
         results, stale = [], {}
         for index, (source, grid) in enumerate(jobs):
             asked = [source.parts, source.channels, source.spacing, source.modality]
-            asked += [grid.shape, grid.oriented, grid.matrix.tolist(), str(grid.other), source.rois] if grid else []
+            asked += (
+                [grid.shape, grid.oriented, grid.matrix.tolist(), str(grid.other), str(source.rois)] if grid else []
+            )
             basis = {"stamp": stamp_of(source), "asked": str(asked)}
             results.append(self._cached.get(keys[index], {}))
             if not basis.items() <= results[index].items():

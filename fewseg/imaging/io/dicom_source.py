@@ -46,7 +46,7 @@ def source_slices(like: Input, kind: str) -> list[Any]:
 def item(**fields: Any) -> Any:
     from pydicom import Dataset
 
-    found = Dataset()
+    found: Any = Dataset()
     found.update(fields)
     return found
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 
 from fewseg.errors import FewsegError
@@ -42,16 +43,29 @@ def _read_pair(source: Source, truth: Reference, rois: tuple[str, ...] | None) -
     return found.onto(true.grid, source), true
 
 
+def _titles(
+    true: Sequence[Facts], known: dict[str, int], names: Mapping[int, str], settings: DataSettings
+) -> dict[str, int]:
+    """The names that `settings` give to merged or renamed segments, and that a model's labels then carry."""
+    if known and settings.classes:
+        with suppress(FewsegError):  # a class that only the predictions hold
+            table = class_table(true, known, names, settings, [])
+            titles = zip(map(segment_key, table.names[1:]), table.values[1:], strict=True)
+            return {title: value for title, value in titles if title not in known}
+    return {}
+
+
 def _classes(
     found: Sequence[Facts], true: Sequence[Facts], ground_truth: GroundTruth, settings: DataSettings
 ) -> ClassTable:
     """The truth numbers the classes. A predicted segment whose name it lacks keeps its value, unless others moved."""
     known = {segment_key(name): value for value, name in ground_truth.names.items()}
     known |= ground_truth.segments or number_segments((dict(facts["segments"]) for facts in true), ground_truth.names)
+    known |= (titles := _titles(true, known, ground_truth.names, settings))
     taken = {*known.values(), *(value for facts in true for value in facts["values"])}
     numbers, free = dict(known), (value for value in count(1) if value not in taken)
     for segments in (dict(facts["segments"]) for facts in found):
-        if renumbering(segments, known):
+        if renumbering(segments, known) or titles.keys() & map(segment_key, segments.values()):
             numbers |= {name: next(free) for name in map(segment_key, segments.values()) if name not in numbers}
     return class_table(true, numbers, ground_truth.names, settings, [], found)
 

@@ -41,9 +41,9 @@ def find_layout(path: Path) -> Listing | None:
     """The cases of a data set folder or manifest; None if `path` is neither."""
     if path.is_file():
         is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
-        return describe(from_manifest(path), path.parent) if is_table else None
+        return describe(with_structure_sets(from_manifest(path)), path.parent) if is_table else None
     listing = _by_manifest(path) or _by_names(path) or from_export(path)
-    return listing and describe(listing, path)
+    return listing and describe(with_structure_sets(listing), path)
 
 
 def images_of(folder: Path) -> list[Input]:
@@ -69,4 +69,4 @@ def list_cases(path: Path, needs_labels: bool = True) -> Listing:
             f"{path} is not a data set. Put scans in images/ and the label maps that you have, under the same names, "
             "in labels/; or give a Decathlon, nnU-Net or SSL4MIS folder, or a CSV manifest."
         )
-    return with_structure_sets(listing)
+    return listing

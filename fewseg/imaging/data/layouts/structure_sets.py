@@ -15,10 +15,10 @@ from fewseg.imaging.naming import some
 def from_export(root: Path) -> Listing | None:
     """A folder for each scan, with its slices and its structure set, as planning systems export them."""
     folders = (Source((folder,)) for folder in entries(root) if folder.is_dir())
-    if not any(structure_sets(folder) and any(scan_anchor(folder)) for folder in folders):
+    if not any(drawn_as_contours(folder) and any(scan_anchor(folder)) for folder in folders):
         return None
     scans = ((scan.name, scan.source) for scan in list_scans(root))
-    cases = [Entry(name, source, source if structure_sets(source) else None) for name, source in scans]
+    cases = [Entry(name, source, source if drawn_as_contours(source) else None) for name, source in scans]
     return Listing("radiotherapy export", cases)
 
 

@@ -47,7 +47,7 @@ def _points(contour: Any) -> np.ndarray:
 
 def _volumes(header: Any) -> tuple[dict[int, str], dict[int, list[Any]]]:
     """The name and the contours of each ROI, by its label value; but for markers and lines, which enclose nothing."""
-    drawn = defaultdict(list)
+    drawn: dict[int, list[Any]] = defaultdict(list)
     for item in header.ROIContourSequence:
         drawn[int(item.ReferencedROINumber)] += item.get("ContourSequence") or ()
     rois = {int(roi.ROINumber): roi for roi in header.StructureSetROISequence}
@@ -117,7 +117,7 @@ def _read(path: Path, grid: Grid, rois: tuple[str, ...] | None) -> Stored:
     drawn = {value: _slices(name, contours[value], grid) for value, name in names.items()}
 
     def size(value: int) -> int:
-        return sum(np.count_nonzero(mask) for _, mask in _masks(*drawn[value], grid))
+        return sum(int(np.count_nonzero(mask)) for _, mask in _masks(*drawn[value], grid))
 
     labels = np.zeros(grid.shape, np.min_scalar_type(max(names, default=0)))
     for value in sorted(drawn, key=size, reverse=True) if rois and len(drawn) > 1 else drawn:

@@ -175,7 +175,10 @@ def test_it_finds_its_series_by_reference_and_refuses_another(tmp_path, series):
     assert "that image has another" in open_dataset(tmp_path).problems[0]
     first.with_stem("RS.10").unlink()
     second.rename(tmp_path / "labels/a.dcm")
-    assert any("drawn on another scan" in problem for problem in open_dataset(tmp_path).problems)
+    first.unlink()
+    assert "drawn on another scan" in open_dataset(tmp_path).problems[0]
+    with pytest.raises(FewsegError, match="drawn on another scan"):
+        fewseg.evaluate(tmp_path / "labels", tmp_path)
 
 
 def test_one_among_the_slices_counts_in_an_export_or_a_manifest(tmp_path, series):
@@ -207,6 +210,16 @@ def test_evaluate_takes_one_on_either_side(tmp_path, series):
     stranger = structure_set(tmp_path / "other.dcm", oblique_series(tmp_path / "b", noise()), PLAN)
     with pytest.raises(FewsegError, match="different scans"):
         fewseg.evaluate(contours, stranger)
+
+
+@pytest.mark.parametrize("values", [(2, 4), (4, 2), (1, 9)])
+def test_a_merged_class_is_scored_by_its_name_whatever_its_value(tmp_path, series, values):
+    (item,), grid = find_scans([series]), read_scan(series).grid
+    structure_set(series / "RS.dcm", series, PLAN)
+    classes = build_table(values, dict(zip(values, ("target", "Cord"), strict=True)), segments={"cord": values[1]})
+    found = boxes((values[0], 2, 2, 8), (values[1], 12, 12, 3))
+    path = write_labels(found, item, tmp_path / "out", grid, classes)
+    assert fewseg.evaluate(path, series.parent, classes={"target": ["PTV", "GTV"]})["mean"]["dice"] == 1
 
 
 def test_a_predicted_one_is_no_label_whichever_rois_are_chosen(tmp_path, series):
