@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,9 +48,13 @@ def _view(report: "DataReport") -> list[RenderableType]:
         return times(sizes["median"]) + (span if sizes["min"] != sizes["max"] else "")
 
     named = zip(report["classes"][1:], report["class_names"][1:], strict=True)
+    kinds = Counter(
+        one["marking"] + " but for undrawn classes" * bool(one["undrawn"]) for one in report["labels"].values()
+    )
     facts = {
         "layout": report["layout"],
         "cases": f"{report['labelled']} with a label, {report['unlabelled']} without",
+        "labels": ", ".join(f"{count} {kind}" for kind, count in kinds.items()),
         "classes": ", ".join(f"{value}{'' if name == f'class {value}' else f' {name}'}" for value, name in named),
         "channels": report["channels"],
         "size (z, y, x)": spread(report["sizes"]),

@@ -17,15 +17,19 @@ def evaluate(
     partial: Annotated[bool, typer.Option("--partial", help="Allow cases that have no prediction.")] = False,
     classes: Annotated[str | None, typer.Option(help="Pick or merge classes, as data.classes does.")] = None,
     not_labelled: Annotated[int | None, typer.Option(help="A value of the truth to leave out.")] = None,
-    sparse: Annotated[bool, typer.Option("--sparse", help="Leave out slices that are empty in the truth.")] = False,
+    sparse: Annotated[bool | None, typer.Option(help="Whether to leave out the truth's empty slices.")] = None,
+    undrawn: Annotated[str | None, typer.Option(help="Classes not drawn where the truth lacks them, or [].")] = None,
     as_json: Json = False,
 ) -> None:
     """Score predictions against the truth, for each class and case."""
     from fewseg.imaging.metrics import evaluation
     from fewseg.settings import parse_assignments
 
-    listed = classes if not classes or classes.lstrip().startswith(("[", "{")) else f"[{classes}]"
-    choice = parse_assignments([f"classes={listed or ''}"])
+    choice = parse_assignments(
+        f"{key}={text}" if text.lstrip().startswith(("[", "{")) else f"{key}=[{text}]"
+        for key, text in {"classes": classes, "undrawn": undrawn}.items()
+        if text
+    )
     scores = evaluation.evaluate(
         predictions,
         truth,
@@ -39,7 +43,7 @@ def evaluate(
         **choice,
     )
     if "report" not in scores:
-        return emit(scores, as_json, evaluation.scores_table(scores))
+        return emit(scores, as_json, *evaluation.scores_view(scores))
     from fewseg.imaging.metrics.report.tables import terminal_view
 
     return emit(scores, as_json, *terminal_view(scores["report"]))

@@ -1,6 +1,6 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import RenderableType
@@ -61,20 +61,24 @@ def _when(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
 
 
-def _dice(score: float | None) -> str | None:
-    return None if score is None else f"{score:.3f}"
+def _dice(run: Mapping[str, Any], split: str) -> str | None:
+    if (score := run[f"{split}_dice"]) is not None:
+        return f"{score:.3f}"
+    return f"({run['marked_dice'][split]:.3f})" if split in run["marked_dice"] else None
 
 
 def _table(runs: Sequence["RunSummary"]) -> RenderableType:
     rows = []
     for run in runs:
         kind = run["kind"] + f" ({run['children']})" * bool(run["children"])
-        folded = run["cross_validation_dice"]
-        validation = _dice(run["validation_dice"]) if folded is None else f"{_dice(folded)}*"
+        folded = _dice(run, "cross_validation")
+        validation = f"{folded}*" if folded else _dice(run, "validation")
         about = run["run_id"][:8], printable(run["name"] or ""), kind, run["status"], _when(run["started"])
-        rows.append((*about, validation, _dice(run["test_dice"])))
+        rows.append((*about, validation, _dice(run, "test")))
     view = table(("Run", "Name", "Kind", "Status", "Started", "Val.\nDice", "Test\nDice"), rows)
-    view.caption = "* cross-validated" if any(run["cross_validation_dice"] is not None for run in runs) else None
+    keys = {"*": "* cross-validated", "(": "(in brackets) on the marked voxels of partial labels, not a scan's Dice"}
+    shown = "".join(cell or "" for row in rows for cell in row[-2:])
+    view.caption = "; ".join(key for mark, key in keys.items() if mark in shown) or None
     view.collapse_padding, view.pad_edge = True, False
     for column in view.columns:  # a name that was cut short could not be typed
         column.no_wrap, column.overflow = column.header != "Name", "fold"
@@ -82,7 +86,7 @@ def _table(runs: Sequence["RunSummary"]) -> RenderableType:
 
 
 def _details(run: "RunDetails") -> Iterator[RenderableType]:
-    from fewseg.imaging.metrics.evaluation import scores_table
+    from fewseg.imaging.metrics.evaluation import scores_view
     from fewseg.platform.results import can_resume
 
     facts = {
@@ -110,7 +114,7 @@ def _details(run: "RunDetails") -> Iterator[RenderableType]:
     parts = {"Validation": run["validation"], "Cross-validation": run["cross_validation"], "Test": run["test"]}
     for title, scores in parts.items():
         if scores:
-            yield from ("", scores_table(scores, title))
+            yield from ("", *scores_view(scores, title))
     yield from (f"Warning: {warning}" for warning in run["warnings"])
     if run["runs"]:
         yield _table(run["runs"])

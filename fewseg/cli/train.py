@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -78,17 +79,18 @@ def closing_view(result: Mapping[str, Any], data: str = "DATA") -> list[Renderab
 
 
 def _scores_view(result: Mapping[str, Any]) -> list[RenderableType]:
-    from fewseg.imaging.metrics.evaluation import scores_table
+    from fewseg.imaging.metrics.evaluation import scores_view
 
-    tables = {part: scores_table(result[part], part.capitalize()) for part in ("validation", "test") if result[part]}
+    views = {part: scores_view(result[part], part.capitalize()) for part in ("validation", "test") if result[part]}
     if not (folded := result["cross_validation"]):
-        return [*tables.values(), result["basis"]]
+        return [*chain(*views.values()), result["basis"]]
     if result["validation"]["cases"][0]["case"] in {case["case"] for case in folded["cases"]}:
-        del tables["validation"]  # nobody was held out, so those are the model's own training cases
+        del views["validation"]  # nobody was held out, so those are the model's own training cases
+    dice = "Marked Dice" if folded.get("partial") else "Dice"
     interval = ", 95% interval over patients {:.3f} to {:.3f}".format(*folded["interval"]) if folded["interval"] else ""
     return [
-        *tables.values(),
-        scores_table(folded, f"Cross-validation, {len(folded['folds'])} folds"),
-        f"Dice {folded['mean']['dice']:.3f}{interval}.",
+        *chain(*views.values()),
+        *scores_view(folded, f"Cross-validation, {len(folded['folds'])} folds"),
+        f"{dice} {folded['mean']['dice']:.3f}{interval}.",
         f"{folded['basis']} The model below has learnt from them all.",
     ]

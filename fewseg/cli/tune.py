@@ -67,6 +67,9 @@ def tune(
 def search_view(result: Mapping[str, Any], data: str) -> list[RenderableType]:
     if "best" not in result:
         return [options.detached_view(result)]
+    from fewseg.imaging.metrics.scores import MARKED_DICE, dice_name
+
+    dice = dice_name(result["partial"])
     best, defaults, keys = result["best"], result["trials"][0], list(result["space"])
     rows = [
         (
@@ -77,14 +80,15 @@ def search_view(result: Mapping[str, Any], data: str) -> list[RenderableType]:
         )
         for t in result["trials"]
     ]
-    view: list[RenderableType] = [table(("Trial", "State", "Dice", *(key.replace(".", ".\n") for key in keys)), rows)]
+    view: list[RenderableType] = [table(("Trial", "State", dice, *(key.replace(".", ".\n") for key in keys)), rows)]
     if result["importances"]:
         view.append(table(("Setting", "Importance"), ((k, f"{v:.0%}") for k, v in result["importances"].items())))
         view += ["With so few trials, the importances are only a hint."] * (len(rows) < 30)
     against = f"; the defaults have {defaults['dice']:.4f}" if defaults["state"] == "COMPLETE" else ""
     return [
         *view,
-        f"Best: trial {best['number']}, validation Dice {best['dice']:.4f}{against if best['number'] else ''}.",
+        f"Best: trial {best['number']}, validation {dice} {best['dice']:.4f}{against if best['number'] else ''}.",
+        *[MARKED_DICE] * result["partial"],
         "It was chosen on these cases, so judge it by the test cases, which no trial has seen:",
         f"  fewseg train {shlex.quote(data)} --config {shlex.quote(result['config'])}",
     ]

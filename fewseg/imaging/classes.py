@@ -18,6 +18,9 @@ _CACHED = 1 << 19  # voxels that stay in the processor's cache
 COLOUR = 1 << 24
 """In a colour mask a grey pixel has its level as value, and any other COLOUR + 0xRRGGBB."""
 
+_BACKGROUND = ("background", "bg", "_background_", "__background__")
+_UNMARKED = ("ignore", "unannotated", "unlabeled", "unlabelled", "unmarked", "not labeled", "not labelled")
+
 Group = int | str | list[int | str]
 Choice = list[Group] | dict[str, Group]
 
@@ -32,7 +35,7 @@ class ClassTable(Settings):
     not_labelled: int | None = None
     """The value that becomes IGNORE."""
     sparse: bool = False
-    """Whether slices with no label at all become IGNORE."""
+    """Whether `data.sparse` was true. Which slices are not labelled is for each case to say."""
     segments: dict[str, int] = Field(default_factory=dict)
     """The value of each named segment, whichever number a file stores it under."""
 
@@ -98,9 +101,18 @@ def segment_key(name: str) -> str:
     return " ".join(composed(printable(name)).split()).casefold()
 
 
+def is_background(name: str) -> bool:
+    return segment_key(name) in _BACKGROUND
+
+
+def is_unmarked(name: str) -> bool:
+    return segment_key(name) in _UNMARKED
+
+
 def number_segments(files: Iterable[Mapping[int, str]], names: Mapping[int, str]) -> dict[str, int]:
     """One value for each segment name: that of `names`, else the files' own if they agree, else the next free one."""
     pairs = {(segment_key(name), value) for segments in files for value, name in segments.items()}
+    pairs = {(name, value) for name, value in pairs if name not in _BACKGROUND + _UNMARKED}
     numbers, stated = dict(sorted(pairs)), {segment_key(name): value for value, name in names.items()}
     stated = {name: value for name, value in stated.items() if name in numbers}
     if len(pairs) == len(numbers) == len(set(numbers.values())) and stated.items() <= numbers.items():
@@ -155,7 +167,7 @@ def build_table(
         titles.append(title or " + ".join(map(name_of, members)))
         merged |= dict.fromkeys(members[1:], members[0])
     if background and rest.get("sparse") and background not in (*values, *merged):
-        merged[background] = 0  # blank slices are told from those with a class that was not picked
+        merged[background] = 0  # it changes no index, but is in the fingerprint of stopped runs
     if min(values) < 0:
         raise FewsegError(
             f"The labels hold the negative value {min(values)}. "

@@ -62,6 +62,11 @@ def get_run(run_id: str, *, deleted: bool = False) -> Record:
     return record
 
 
+def scores_key(split: str, partial: bool) -> str:
+    """What the metrics of a split begin with. Those on partial labels stay apart, in MLflow's own tables too."""
+    return f"{split}_partial" if partial else split
+
+
 def history(run_id: str, keys: list[str] | None = None) -> dict[str, list[tuple[int, float]]]:
     """(step, value) pairs in step order for each of `keys`, by default for every metric."""
     keys = sorted(get_run(run_id)["metrics"]) if keys is None else keys

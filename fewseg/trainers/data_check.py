@@ -4,12 +4,12 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.data.dataset import DataSettings
+from fewseg.imaging.data.dataset import Case, Dataset, DataSettings
 from fewseg.imaging.geometry import canonical_sizes, canonical_steps
 from fewseg.imaging.naming import some
 from fewseg.imaging.planning.plan import PlanSettings
@@ -28,6 +28,17 @@ class Spread(TypedDict):
     max: list[float | None]
 
 
+class LabelReport(TypedDict):
+    """What one label was taken for."""
+
+    marking: Literal["whole", "slices", "scribbles", "regions", "unclear"]
+    """With "unclear", one of the problems names it."""
+    not_labelled: int | None
+    """The value in it that means "not labelled". With "slices" and no such value, its blank slices are."""
+    undrawn: list[int]
+    """The values of the classes that were not drawn."""
+
+
 class DataReport(TypedDict):
     data: str
     layout: str
@@ -38,6 +49,8 @@ class DataReport(TypedDict):
     classes: list[int]
     """The label values, with 0."""
     class_names: list[str]
+    labels: dict[str, LabelReport]
+    """By case, for each label that the run would use."""
     channels: int | None
     modalities: dict[str, int]
     """How many cases state each modality."""
@@ -102,6 +115,16 @@ def _spread(triples: Sequence[Sequence[float | None]]) -> Spread | None:
     return {"min": low, "median": median, "max": high}
 
 
+def _label_report(case: Case, dataset: Dataset) -> LabelReport:
+    classes, unclear = dataset.classes, any(case.name in doubt.cases for doubt in dataset.doubts)
+    stated = None if case.marking == "whole" else classes.not_labelled
+    return {
+        "marking": "unclear" if unclear else case.marking,
+        "not_labelled": stated if case.unmarked is None else case.unmarked,
+        "undrawn": [classes.values[index] for index in case.undrawn],
+    }
+
+
 def check(
     data: Path | str,
     *,
@@ -136,6 +159,7 @@ def check(
         "unlabelled": dataset.label_files[1],
         "classes": list(classes.values),
         "class_names": list(classes.names),
+        "labels": {case.name: _label_report(case, dataset) for case in cases if case.label_digest},
         "channels": cases[0].channels if cases else None,
         "modalities": dict(Counter(case.modality for case in cases if case.modality)),
         "sizes": _spread([shape for shape, _ in sizes]),

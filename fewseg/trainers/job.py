@@ -43,6 +43,7 @@ def build_loop(spec: JobSpec, data: JobData, folder: Path, reporter: Reporter, c
         "cohort": dataset.cohort,
         "split": dataset.split(),
         "labelled_patients": dataset.labelled_patients,
+        "validates_on_marks": dataset.validates_on_marks,
         "classes": dataset.classes.model_dump(mode="json"),
         "plan": data.plan.model_dump(mode="json"),
         "notes": list(dataset.notes),
@@ -137,7 +138,7 @@ def _collapsed(progress: Progress) -> bool:
 def _keeps_best(spec: JobSpec, dataset: Dataset, progress: Progress) -> bool:
     if spec.scoring.keep != "auto":
         return spec.scoring.keep == "best"
-    patients = {case.patient for case in dataset.validation}
+    patients = {case.patient for case in dataset.validated}
     return _collapsed(progress) or (dataset.held_out and len(patients) >= _PATIENTS_TO_CHOOSE_ON)
 
 

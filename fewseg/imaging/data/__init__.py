@@ -7,6 +7,7 @@ inspection     facts about each file, read once
 label_survey   where the values of one label map lie
 label_meaning  which value is the background, and whether the others are classes
 label_checks   the classes of the label maps, and their faults
+partial/       scribbles, a few slices, and classes that were not drawn
 patients       which cases are one patient's
 stacks         which pictures are slices of one scan
 splits         training, validation and test

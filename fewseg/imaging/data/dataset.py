@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.classes import ClassTable, build_table
 from fewseg.imaging.data.folds import with_fold
 from fewseg.imaging.data.inspection import Facts, Inspector, digest_of, label_digest, voxel_digest
 from fewseg.imaging.data.label_checks import check_labels
@@ -18,6 +17,9 @@ from fewseg.imaging.data.layouts import list_cases
 from fewseg.imaging.data.layouts.listing import Entry, Listing
 from fewseg.imaging.data.layouts.structure_sets import choosing_rois
 from fewseg.imaging.data.own_output import OwnOutput
+from fewseg.imaging.data.partial.marks import Doubt, Marks, marked_indices
+from fewseg.imaging.data.partial.recognition import Recognition
+from fewseg.imaging.data.partial.strokes import contrast
 from fewseg.imaging.data.patients import find_patients
 from fewseg.imaging.data.profile import Profile, odd_ones
 from fewseg.imaging.data.roles import RoleBook, Row, assign_roles
@@ -25,7 +27,7 @@ from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.data.splits import HELD_OUT
 from fewseg.imaging.data.traits import Traits
 from fewseg.imaging.geometry import Grid, Scan
-from fewseg.imaging.io.labels import class_indices, read_label
+from fewseg.imaging.io.labels import read_label
 from fewseg.imaging.io.reading import read_scan
 from fewseg.imaging.io.sources import Source, is_picture, stamp_of
 from fewseg.imaging.naming import counted, some
@@ -34,11 +36,12 @@ PARTS = ("labelled", "unlabelled", "validation", "test")
 Names = Mapping[str, Sequence[str]]
 """The cases of each part."""
 _EXPLAINED = 10
+_ONLY_MARKS = " Their labels are partial, so only marked voxels count. For a scan's Dice, hold out whole labels."
 Found = list[tuple[Entry, Facts]]
 
 
 @dataclass(frozen=True)
-class Case:
+class Case(Marks):
     name: str
     patient: str
     grid: Grid
@@ -56,19 +59,12 @@ class Case:
     label_voxels: str | None = None
     stamps: tuple[str, ...] = field(default=(), compare=False)
     """Of the image and label files, when the digests were taken."""
-    marking: Literal["whole", "slices", "scribbles"] = "whole"
-    """Where the label says anything. `read_case` gives IGNORE elsewhere."""
-    undrawn: tuple[int, ...] = ()
-    """The indices of the classes that were not looked for. Index 0 then means "background, or one of these"."""
-
-    @property
-    def partial(self) -> bool:
-        return self.marking != "whole" or bool(self.undrawn)
 
     @property
     def label_key(self) -> str | None:
         """With the class table, this decides what the label says. It is `label_digest` unless the case adds to that."""
-        return digest_of(self.label_digest, self.undrawn) if self.undrawn else self.label_digest
+        added = self.unmarked, self.gaps, self.undrawn
+        return self.label_digest if added == (None, False, ()) else digest_of(self.label_digest, added)
 
 
 @dataclass(frozen=True)
@@ -90,6 +86,8 @@ class Dataset:
     """The cases whose label is fewseg's unedited output, and does not count."""
     draws_hold_out: bool = False
     """Whether fewseg chose any of the held-out patients, as it does for folds."""
+    doubts: tuple[Doubt, ...] = ()
+    """Those of the `problems` that leave open what some labels mean."""
 
     def parts(self) -> dict[str, tuple[Case, ...]]:
         return {part: getattr(self, part) for part in PARTS}
@@ -120,12 +118,22 @@ class Dataset:
         return Profile.of([case.traits for case in (*self.labelled, *self.unlabelled)])
 
     @property
+    def validated(self) -> tuple[Case, ...]:
+        """The validation cases that the scores are of: those with unmarked voxels only if there are no others."""
+        return tuple(case for case in self.validation if case.marking == "whole") or self.validation
+
+    @property
+    def validates_on_marks(self) -> bool:
+        return any(case.marking != "whole" for case in self.validated)
+
+    @property
     def basis(self) -> str:
-        patients = {case.patient for case in self.validation}
-        cases = f"{counted(len(self.validation), 'case')} of {counted(len(patients), 'patient')}"
+        patients = {case.patient for case in self.validated}
+        cases = f"{counted(len(self.validated), 'case')} of {counted(len(patients), 'patient')}"
+        text = f"No patient is held out: validation scores rest on the training data ({cases}) and overstate accuracy."
         if self.held_out:
-            return f"Validation scores rest on {cases} held out from training."
-        return f"No patient is held out: validation scores rest on the training data ({cases}) and overstate accuracy."
+            text = f"Validation scores rest on {cases} held out from training."
+        return text + _ONLY_MARKS * self.validates_on_marks
 
     def require_sound(self) -> None:
         if self.problems:
@@ -146,7 +154,7 @@ def read_case(case: Case, classes: ClassTable) -> tuple[Scan, np.ndarray | None]
         images = (digest_of(voxel_digest(array, scan.grid), scan.grid.as_dict(), case.channels) for array in forms)
         if case.digest not in images or (label and label_digest(label) != case.label_digest):
             raise FewsegError(f"The files of {case.name} have changed since the data set was checked. Start again.")
-    return scan, class_indices(label, classes) if label else None
+    return scan, marked_indices(label, classes, case) if label else None
 
 
 def _read_images(listing: Listing, settings: DataSettings, inspector: Inspector) -> Found:
@@ -277,6 +285,44 @@ def _read_labels(parts: Parts, listing: Listing, inspector: Inspector) -> tuple[
     return {part: [read.get(case, case) for case in members] for part, members in parts.items()}, ordered
 
 
+def _interpret(
+    labels: Mapping[str, Facts],
+    images: Mapping[str, Source],
+    training: Sequence[str],
+    listing: Listing,
+    settings: DataSettings,
+    begun: bool = False,
+) -> tuple[ClassTable, dict[str, Marks], list[Doubt]]:
+    """The classes, what each label leaves open, and the doubts. A run that has `begun` is past asking."""
+    sources = {entry.name: entry.label for entry in listing.cases if entry.label}
+
+    def contrast_of(name: str) -> float:
+        scan = read_scan(images[name])
+        return contrast(scan.array, read_label(sources[name], scan.grid))
+
+    recognition = Recognition(labels, listing.names, settings, listing.cases, contrast_of)
+    classes, marks = build_table((), {}), {}
+    if begun or not recognition.doubts:  # or the classes are in doubt too
+        classes = check_labels(recognition.labels, training, listing, settings)
+    if len(classes) > 1:
+        marks = recognition.marks(classes, training)
+    listing.notes += recognition.notes
+    doubts = [] if begun else recognition.doubts
+    listing.problems += [doubt.message for doubt in doubts]
+    return classes, marks, doubts
+
+
+def _partly_labelled(rows: Sequence[Row], listing: Listing, settings: DataSettings, inspector: Inspector) -> set[str]:
+    """The patients of `rows` who have a label that is partial, or may be."""
+    jobs = {entry.name: (entry.label, _grid(facts)) for entry, facts, _ in rows if entry.label}
+    inspected = zip(jobs, inspector.inspect(list(jobs.values()), "Reading labels"), strict=True)
+    labels = {name: facts for name, facts in inspected if "problem" not in facts}
+    images, aside = {entry.name: entry.image for entry, _, _ in rows}, replace(listing, problems=[], notes=[])
+    _, marks, doubts = _interpret(labels, images, (), aside, settings)
+    names = {name for name in marks if marks[name].partial}.union(*(doubt.cases for doubt in doubts))
+    return {patient for entry, _, patient in rows if entry.name in names}
+
+
 def open_dataset(
     path: Path | str,
     settings: DataSettings | None = None,
@@ -313,7 +359,8 @@ def open_dataset(
 
     book, roles = RoleBook(place if place and "://" in place else str(path.resolve()), rows, settings), None
     if split is None:
-        roles = assign_roles(rows, listing, settings, book.earlier(), learnt)
+        partly = partial(_partly_labelled, listing=listing, settings=settings, inspector=inspector)
+        roles = assign_roles(rows, listing, settings, book.earlier(), learnt, partly)
         parts = _parts_by_role(rows, roles.parts, listing)
         if needs_labels and not parts["labelled"]:
             listing.problems.append(
@@ -325,13 +372,11 @@ def open_dataset(
     else:
         parts = _parts_as_saved(rows, split, listing)
     parts, labels = _read_labels(parts, listing, inspector)
-    classes = check_labels(labels, [case.name for case in parts["labelled"]], listing, settings)
+    images = {case.name: case.image for cases in parts.values() for case in cases}
+    training = [case.name for case in parts["labelled"]]
+    classes, marks, doubts = _interpret(labels, images, training, listing, settings, begun=split is not None)
     for cases in parts.values():
-        for index, case in enumerate(cases):
-            if case.name in labels and classes.not_labelled in labels[case.name]["values"]:
-                cases[index] = replace(case, marking="scribbles")
-            elif case.name in labels and classes.sparse:
-                cases[index] = replace(case, marking="slices")
+        cases[:] = [replace(case, **vars(marks.get(case.name, Marks()))) for case in cases]
     if roles and not listing.problems:  # until then, no run can have used them
         book.keep(roles.lasting)
 
@@ -350,4 +395,5 @@ def open_dataset(
         notes=listing.notes,
         model_labelled=tuple(made),
         draws_hold_out=bool(roles and roles.draws_hold_out),
+        doubts=tuple(doubts),
     )

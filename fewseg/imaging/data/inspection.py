@@ -26,7 +26,7 @@ from fewseg.imaging.io.sources import Source, is_hdf5, stamp_of
 T = TypeVar("T")
 R = TypeVar("R")
 Facts = dict[str, Any]
-FORMAT = 5
+FORMAT = 6
 _CACHED = 1 << 17  # voxels that stay in the processor's cache
 _THREADS = 4  # each holds a whole scan
 

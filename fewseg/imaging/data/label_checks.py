@@ -13,10 +13,10 @@ from fewseg.imaging.io.labels import renumbering
 from fewseg.imaging.naming import some
 
 
-def values_of(facts: Facts, numbers: Mapping[str, int]) -> set[int]:
+def values_of(facts: Facts, numbers: Mapping[str, int], without: int | None = None) -> set[int]:
     """The values of a label map, once its named segments have their `numbers`."""
     changes = renumbering(dict(facts["segments"]), numbers)
-    return {changes.get(value, value) for value in facts["values"]}
+    return {changes.get(value, value) for value in facts["values"] if value != without}
 
 
 def class_table(
@@ -46,7 +46,7 @@ def class_table(
         else:
             notes.append("The value 255 is taken as a class. If it means 'not labelled', set data.not_labelled=255.")
     return build_table(
-        found, names, choice, settings.not_labelled, background, sparse=settings.sparse, segments=numbers
+        found, names, choice, settings.not_labelled, background, sparse=bool(settings.sparse), segments=numbers
     )
 
 
@@ -68,20 +68,16 @@ def palette_clash(labels: Mapping[str, Facts]) -> str | None:
 def _check_segments(labels: Mapping[str, Facts], classes: ClassTable, listing: Listing) -> None:
     named = {name: dict(facts["segments"]) for name, facts in labels.items() if facts["segments"]}
     stated = {segment_key(name) for name in listing.names.values()}
-    renumbered = any(renumbering(segments, classes.segments) for segments in named.values())
-    if renumbered:
+    changes = {change for segments in named.values() for change in renumbering(segments, classes.segments).items()}
+    if renumbered := any(number for _, number in changes):
         listing.notes.append("The files number their segments differently, so segments are matched by name.")
-    if (
-        renumbered
-        and not classes.segments.keys() <= stated
-        and (bare := [name for name in labels if name not in named])
-    ):
+    painted = {value for value, number in changes if not number}  # the background's, in some files
+    bare = [name for name in labels if name not in named and (renumbered or painted & set(labels[name]["values"]))]
+    if bare and not classes.segments.keys() <= stated:
         listing.problems.append(
             f"Segments are matched by name here, and {some(bare)} have no names. "
             "Save them as .seg.nrrd, or give the value of each name in a dataset.json."
         )
-    if lacking := [name for name, segments in named.items() if len(segments) < len(classes.segments)]:
-        listing.notes.append(f"{some(lacking)} lack segments that others have; those count as absent from the scan.")
 
 
 def check_labels(

@@ -9,12 +9,11 @@ from statistics import fmean
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.classes import name_for, segment_key
+from fewseg.imaging.classes import is_background, is_unmarked, name_for, segment_key
 from fewseg.imaging.data.inspection import Facts
 from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.naming import family_of, some
 
-_BACKGROUND = ("background", "bg", "_background_", "__background__")
 _SURELY, _PERHAPS = 0.9, 0.5  # of the rim
 _OBJECTS = 5  # fewer in a case say too little about their places
 # The log of the ratio of a distance in two cases: about 0.5 for objects strewn at random.
@@ -23,8 +22,8 @@ _AS_CLASSES = "name them in a dataset.json or list them in data.classes (for eva
 
 
 def _stated_background(names: Mapping[int, str]) -> int | None:
-    value = next((value for value, name in names.items() if segment_key(name) in _BACKGROUND), None)
-    if value and segment_key(names.get(0, "background")) not in _BACKGROUND:
+    value = next((value for value, name in names.items() if is_background(name)), None)
+    if value and 0 in names and not (is_background(names[0]) or is_unmarked(names[0])):
         raise FewsegError(
             f"The background is given as {name_for(value)}, and 0 (black) as {names[0]!r}, but 0 cannot be a class. "
             "Save the masks with 0 for the background."
@@ -85,7 +84,7 @@ def require_classes(labels: Sequence[Facts], names: Mapping[int, str], settings:
     """Refuse values and names that count objects or strokes, unless the user has said what the classes are."""
     if settings.classes:
         return
-    segments = {segment_key(name) for facts in labels for _, name in facts["segments"]}
+    segments = {segment_key(name) for facts in labels for _, name in facts["segments"] if not is_background(name)}
     families = defaultdict(list)
     for name in sorted(segments - set(map(segment_key, names.values()))):
         families[family_of(name)].append(name)

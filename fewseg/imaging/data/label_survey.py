@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from fewseg.imaging.classes import IGNORE
+from fewseg.imaging.data.partial.slices import find_slices
+from fewseg.imaging.data.partial.strokes import Form, counts_of, form_of, ground_of
 from fewseg.imaging.geometry import canonical
 from fewseg.imaging.io.labels import LabelMap
 
 _SAMPLED = 1 << 20  # voxels
 _FEWEST, _MOST = 4, 40  # values whose places are worth keeping
+_FILLS = 0.2  # of the voxels
 
 
 def _rim(array: np.ndarray) -> tuple[int, float]:
@@ -32,8 +36,24 @@ def _places(array: np.ndarray, spacing: tuple[float, ...], background: int) -> l
     return np.column_stack([values, *centres, radii])[:_MOST].round(4).tolist()
 
 
+def _form_beside(array: np.ndarray, value: int) -> Form:
+    form = form_of(array != value)
+    layers = (np.moveaxis(array, axis, 0) for axis in range(3) if form == "slices")
+    return "solid" if any((one == one[:, :1, :1]).all() for one in layers) else form  # nothing is drawn on them
+
+
 def survey(label: LabelMap) -> dict[str, Any]:
     array, grid = canonical(label.array, label.grid)
-    rim = _rim(array)
-    many = len(label.values) > _FEWEST
-    return {"rim": rim, "places": _places(array, grid.spacing or (1, 1, 1), rim[0]) if many else []}
+    rim, counts, ground = _rim(array), counts_of(label), ground_of(label)
+    many, is_volume = len(label.values) > _FEWEST, 1 not in array.shape and len(counts) <= IGNORE
+    slices = find_slices(array != ground, grid.spacing)
+    shares = {value: count / array.size for value, count in counts.items()}
+    return {
+        "rim": rim,
+        "places": _places(array, grid.spacing or (1, 1, 1), rim[0]) if many else [],
+        "ground": ground,
+        "fillers": [(value, share, _form_beside(array, value)) for value, share in shares.items() if share >= _FILLS],
+        "volumes": [(value, count * (grid.voxel_ml or 1)) for value, count in counts.items() if is_volume],
+        "evidence": int(slices.evidence),
+        "has_gaps": all(len(drawn) < size for drawn, size in zip(slices.drawn, array.shape, strict=True)),
+    }

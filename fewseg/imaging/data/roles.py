@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,9 +73,17 @@ class Roles:
 
 
 def assign_roles(
-    rows: Sequence[Row], listing: Listing, settings: DataSettings, earlier: Mapping[str, str], learnt: Collection[str]
+    rows: Sequence[Row],
+    listing: Listing,
+    settings: DataSettings,
+    earlier: Mapping[str, str],
+    learnt: Collection[str],
+    partly_labelled: Callable[[Sequence[Row]], Collection[str]],
 ) -> Roles:
-    """Nobody is held out who has a scan among `learnt`, the digests of what an earlier model was trained on."""
+    """Nobody is held out who has a scan among `learnt`, the digests of what an earlier model was trained on.
+
+    `partly_labelled` reads the labels of some rows, and gives the patients who have a partial one.
+    """
     candidates = list(dict.fromkeys(patient for entry, _, patient in rows if entry.label))
     if not listing.ordered:
         ranks = {patient: rank for rank, patient in enumerate(earlier)}
@@ -91,8 +99,12 @@ def assign_roles(
     wanted = min(settings.labelled, len(candidates)) if settings.labelled and listing.problems else settings.labelled
     sizes = wanted if candidates else None, settings.validation, settings.test
     split = split_patients(candidates, given, *sizes, {**earlier, **seen})
+    held = {patient for patient, role in split.drawn.items() if role in HELD_OUT and patient not in earlier}
+    # While those drawn have whole labels, the others need not be read.
+    if partial := partly_labelled([row for row in rows if row[2] in held]) and partly_labelled(rows):
+        split = split_patients(candidates, given, *sizes, {**earlier, **seen}, partial)
     listing.notes += [split.note] if split.note else []
-    usual = split_patients(candidates, given, *sizes, earlier).drawn if seen else split.drawn
+    usual = split_patients(candidates, given, *sizes, earlier, partial).drawn if seen else split.drawn
     if moved := [patient for patient in seen if usual.get(patient) in HELD_OUT]:
         listing.notes.append(
             f"The model in network.start_from has learnt from {counted(len(moved), 'patient')} who would otherwise "

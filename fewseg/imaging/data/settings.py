@@ -28,9 +28,13 @@ class DataSettings(Settings):
     """The classes to learn, by value or name: `[1, 3]` picks two, and `{hips: [2, 3]}` merges and names.
     A `*` in a name stands for any text, so `["*"]` merges all."""
     not_labelled: int | None = None
-    """The label value of voxels that nobody has judged. They count in no loss and no score."""
-    sparse: bool = False
-    """Take slices with no label at all as not labelled, instead of as background."""
+    """The label value of voxels that nobody has judged. Default: one that fills the room between strokes or slices."""
+    sparse: bool | None = None
+    """`true`: slices with no label at all are not labelled. `false`: they are background, and thin labels are not
+    scribbles. Default: each label's shape decides."""
+    undrawn: list[int | str] | None = None
+    """The classes, by value or name, that were not drawn wherever a label lacks them. Any other class that it lacks
+    is absent from the scan, so `[]` says that every class was looked for."""
     channels: int | None = Field(None, ge=1)
     """Read the fourth axis of 4D images as this many channels."""
 

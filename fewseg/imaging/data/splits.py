@@ -1,6 +1,6 @@
-"""Dividing patients among training, validation and test, without a look at their labels."""
+"""Dividing patients among training, validation and test."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from fewseg.errors import FewsegError
@@ -39,9 +39,10 @@ def _sizes(total: int, wanted: Callable[[int], tuple[int, int]]) -> tuple[int, i
     return min(checking, spare), max(0, spare - checking)
 
 
-def _draw(pool: Sequence[str], earlier: Mapping[str, str], checking: int, testing: int) -> dict[str, str]:
-    """Each patient's role: training first, then test, then validation. Only newcomers fill a hold-out, from the end."""
-    new = [patient for patient in pool if patient not in earlier]
+def _draw(
+    pool: Sequence[str], new: list[str], earlier: Mapping[str, str], checking: int, testing: int
+) -> dict[str, str]:
+    """Each patient's role: training first, then test, then validation. Only the `new` fill a hold-out, from the end."""
     held: dict[str, str] = {}
     for part, size in zip(HELD_OUT, (checking, testing), strict=True):
         kept = [patient for patient in pool if earlier.get(patient) == part][:size]
@@ -57,10 +58,12 @@ def split_patients(
     validation: float | None = None,
     test: float | None = None,
     earlier: Mapping[str, str] | None = None,
+    partial: Collection[str] = (),
 ) -> Split:
     """Split the labelled `patients`. Whoever has no `given` role keeps their `earlier` one; training takes the start.
 
-    So the first N are nested as N grows, and the hold-out stays the same until N reaches into it.
+    So the first N are nested as N grows, and the hold-out stays the same until N reaches into it. Those with
+    `partial` labels are held out only for want of others.
     """
     fixed = {part: [patient for patient in patients if given.get(patient) == part] for part in HELD_OUT}
     pool = [patient for patient in patients if given.get(patient) not in fixed]
@@ -75,7 +78,9 @@ def split_patients(
         testing = 0 if fixed["test"] else _count(test, total, round(total / 5) if total >= 10 and not given else 0)
         return checking, testing
 
-    drawn = _draw(pool, earlier or {}, *_sizes(len(pool), wanted))
+    new = [patient for patient in pool if patient not in (earlier or {})]
+    new.sort(key=lambda patient: (patient not in given, patient not in partial))
+    drawn = _draw(pool, new, earlier or {}, *_sizes(len(pool), wanted))
     pool, share = list(drawn), list(drawn.values()).count("train")
     count = labelled or share
     held, tested = (fixed[part] or [patient for patient in pool[count:] if drawn[patient] == part] for part in HELD_OUT)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fewseg.errors import FewsegError
-from fewseg.imaging.classes import IGNORE, ClassTable, segment_key, values_in
-from fewseg.imaging.geometry import Grid, aligned, canonical, pasted, restore, share_a_header
+from fewseg.imaging.classes import ClassTable, is_background, runs, segment_key, values_in
+from fewseg.imaging.geometry import Grid, aligned, pasted, share_a_header
 from fewseg.imaging.io.formats import Cover
 from fewseg.imaging.io.reading import read_stored
 from fewseg.imaging.io.rtstruct.files import drawn_as_contours
@@ -72,7 +72,10 @@ def _is_blurred(array: np.ndarray, values: list[int]) -> bool:
         solid.update(values_in(corner[filled]))
         if len(solid) >= max(3, len(values) / 2):
             return False
-    return True
+    # Strokes may be as thin as a fringe, but have the same value on either side.
+    steps = runs(array.ravel("K"))[0]
+    thin = np.isin(steps[1:-1], list(solid), invert=True)
+    return bool(np.count_nonzero(thin & (steps[:-2] == steps[2:])) <= 0.8 * np.count_nonzero(thin))
 
 
 def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True) -> LabelMap:
@@ -103,22 +106,8 @@ def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True
 def renumbering(segments: Mapping[int, str], numbers: Mapping[str, int]) -> dict[int, int]:
     """The values of one file that must change for its named segments to have the data set's `numbers`."""
     wanted = {value: numbers.get(segment_key(name), value) for value, name in segments.items()}
+    wanted |= {value: 0 for value, name in segments.items() if is_background(name)}
     return {value: number for value, number in wanted.items() if number != value}
-
-
-def _ignore_blank_slices(indices: np.ndarray, grid: Grid) -> np.ndarray:
-    """Slices were drawn across the axis with the most gaps; failing that the thickest, failing that the axial one."""
-    view, upright = canonical(indices, grid)
-    used = [view.any(tuple({0, 1, 2} - {axis})) for axis in range(3)]
-
-    def rank(axis: int) -> tuple[float, float]:
-        drawn = np.flatnonzero(used[axis])
-        filled = len(drawn) / (np.ptp(drawn) + 1) if len(drawn) > 1 else 0
-        return filled, -round((upright.spacing or (1, 1, 1))[axis], 2)
-
-    axis = min(range(3), key=rank)
-    np.moveaxis(view, axis, 0)[~used[axis]] = IGNORE
-    return restore(view, grid)
 
 
 def class_indices(label: LabelMap, classes: ClassTable) -> np.ndarray:
@@ -126,8 +115,4 @@ def class_indices(label: LabelMap, classes: ClassTable) -> np.ndarray:
     indices, changes = label.array, renumbering(label.segments, classes.segments)
     if changes or indices.dtype != np.uint8 or any(classes.index(value) != value for value in label.values):
         indices = classes.encode(indices, changes)
-    if classes.sparse:  # judged before picking classes: a slice with any class drawn on it has been looked at
-        blank = [0, *(value for value, counts_as in classes.merged.items() if counts_as == 0)]
-        drawn = np.isin(label.array, blank, invert=True).astype(np.uint8)
-        indices[_ignore_blank_slices(drawn, label.grid) == IGNORE] = IGNORE
     return indices

@@ -1,11 +1,12 @@
 """Scoring label maps on disk against the ground truth."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NotRequired
 
+from rich.console import RenderableType
 from rich.table import Table
 
 from fewseg.console import table
@@ -19,7 +20,7 @@ from fewseg.imaging.metrics.fairness import fair_cases
 from fewseg.imaging.metrics.ground_truth import GroundTruth, Matched, find_ground_truth, label_maps, match
 from fewseg.imaging.metrics.pairs import Pairs
 from fewseg.imaging.metrics.report.contents import TOLERANCE, Report, Scored, build_report
-from fewseg.imaging.metrics.scores import METRICS, Scores
+from fewseg.imaging.metrics.scores import MARKED_DICE, METRICS, Scores, undrawn_note
 from fewseg.imaging.naming import counted
 from fewseg.settings import validated
 
@@ -59,7 +60,8 @@ def evaluate(
     partial: bool = False,
     classes: Choice | None = None,
     not_labelled: int | None = None,
-    sparse: bool = False,
+    sparse: bool | None = None,
+    undrawn: Sequence[int | str] | None = None,
     out: Path | str | None = None,
     against: Path | str | None = None,
     tolerance: float | None = None,
@@ -73,7 +75,8 @@ def evaluate(
         partial: Allow cases that have no prediction.
         classes: The classes to score, by value or name: `[1, [2, 3]]` picks class 1, and merges 2 and 3.
         not_labelled: A value of the ground truth whose voxels count in no score.
-        sparse: Leave out the slices that are empty in the ground truth.
+        sparse: Whether to leave out the slices that are empty in the ground truth. By default its shape decides.
+        undrawn: The classes that were not drawn wherever the ground truth lacks them. `[]` says that they are absent.
         out: A folder for the report: a page, each case's scores as CSV, and the tables and figures for a paper.
         against: Other predictions, to compare with in a paired test. Only cases that both have are scored.
         tolerance: Of surface Dice, in the unit of the distances. By default 2.
@@ -101,7 +104,8 @@ def evaluate(
         from fewseg.imaging.metrics.report import folder  # it loads matplotlib
 
         folder.require_room(out := local_output(out))
-    settings = validated(DataSettings, {"classes": classes, "not_labelled": not_labelled, "sparse": sparse})
+    given = {"classes": classes, "not_labelled": not_labelled, "sparse": sparse, "undrawn": undrawn}
+    settings = validated(DataSettings, given)
     predicted = label_maps(paths[0])
     known = find_ground_truth(truth, settings, predicted)
     known = replace(known, rois=wanted_rois(settings.classes, known.names))
@@ -122,7 +126,7 @@ def evaluate(
     }
     if tolerance is None:
         return result
-    splits = {known.cases[name].split for name in scored}
+    splits = {known.cases[case["case"]].split for case in result["cases"]}
     held_out = " and ".join(sorted(splits, reverse=True)) if splits <= {"validation", "test"} else None
     unpredicted = [name for name in result["unscored"] if not held_out or known.cases[name].split in splits]
     result["report"] = report = build_report(
@@ -140,32 +144,46 @@ def evaluate(
 
 def _left_out(result: Evaluation, unpredicted: list[str], matches: list[Matched]) -> dict[str, list[str]]:
     """The cases that were not scored, each under one reason."""
-    told = {*result["model_labelled"], *(case["case"] for case in result["cases"])}
+    apart = [case["case"] for case in result["partly_labelled"]["cases"]] if result["partly_labelled"] else []
+    told = {*result["model_labelled"], *apart, *(case["case"] for case in result["cases"])}
     absent = "one of the sets has no prediction" if matches[1:] else "there is no prediction"
     extra = dict.fromkeys(name for one in matches for name in one.extra)
     return {
         absent: unpredicted,
         f"{'a' if matches[1:] else 'the'} model was trained on them": [n for n in result["learnt"] if n not in told],
         "the truth is a model's unedited prediction": result["model_labelled"],
+        "the truth is only partly labelled": apart,
         "there is no truth": [name for name in extra if name not in told],
     }
 
 
-def scores_table(scores: Mapping[str, Any], title: str | None = None) -> Table:
-    """A row for each class of what `evaluate` returns, and their mean."""
+def scores_view(scores: Mapping[str, Any], title: str | None = None) -> Iterator[RenderableType]:
+    """The tables of what `evaluate` returns: of whole truths, and of partial ones."""
+    for part in filter(None, (scores, scores.get("partly_labelled"))):
+        noun = "training case" if part["cases"][0]["case"] in scores.get("learnt", ()) else "case"
+        yield _table(part, title or counted(len(part["cases"]), noun))
+        yield from [MARKED_DICE] * part.get("partial", False) + undrawn_note(part)
+
+
+def _table(scores: Mapping[str, Any], title: str) -> Table:
+    """A row for each class, and their mean."""
+    unit = scores["unit"][:3]  # "voxels" would not fit in 80 columns
+    headings = dict(
+        zip(METRICS, ["Dice", f"HD95\n({unit})", f"ASD\n({unit})", "IoU", "Recall", "Accuracy"], strict=True)
+    )
+    if scores.get("partial"):
+        title = f"{title}, on partial labels"
+        headings = {"dice": "Marked\nDice", "iou": "Marked\nIoU", "recall": "Marked\nrecall"}
 
     def cells(name: str, row: Mapping[str, Any]) -> list[object]:
-        numbers = [None if row[m] is None else f"{row[m]:.{2 if m in ('hd95', 'asd') else 4}f}" for m in METRICS]
+        numbers = [None if row[m] is None else f"{row[m]:.{2 if m in ('hd95', 'asd') else 4}f}" for m in headings]
         return [name, *numbers, row["missed"], row["spurious"]]
 
-    unit = scores["unit"][:3]  # "voxels" would not fit in 80 columns
-    columns = ["Class", "Dice", f"HD95\n({unit})", f"ASD\n({unit})", "IoU", "Recall", "Accuracy", "Missed", "Spurious"]
     rows = [
         cells(row["name"] if row["name"] == f"class {value}" else f"{value} {row['name']}", row)
         for value, row in scores["classes"].items()
     ]
-    noun = "training case" if scores["cases"][0]["case"] in scores.get("learnt", ()) else "case"
-    title = title or counted(len(scores["cases"]), noun)
+    columns = ["Class", *headings.values(), "Missed", "Spurious"]
     result = table(columns, [*rows, cells("mean", {**scores, **scores["mean"]})], title)
     result.collapse_padding, result.pad_edge = True, False
     return result

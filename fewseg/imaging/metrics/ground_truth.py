@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
-from fewseg.imaging.data.dataset import open_dataset
+from fewseg.imaging.data.dataset import Case, open_dataset
 from fewseg.imaging.data.layouts import find_layout
 from fewseg.imaging.data.layouts.description import describe
 from fewseg.imaging.data.layouts.folders import LABEL_FOLDERS
 from fewseg.imaging.data.layouts.listing import Listing
+from fewseg.imaging.data.partial.marks import Doubt, Marks
 from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.io.finding import by_name, list_scans, pair_labels, with_spacings
@@ -30,6 +31,8 @@ class Reference:
     patient: str
     grid: Grid | None = None
     split: str = ""
+    marks: Marks | None = None
+    """What a data set took it for. Here its undrawn classes go by value."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class GroundTruth:
     """Cases of a data set that are left out, as their label is a prediction."""
     rois: tuple[str, ...] | None = None
     """Those to read of a structure set that cannot be read whole."""
+    doubts: tuple[Doubt, ...] = ()
 
 
 class Matched(NamedTuple):
@@ -74,7 +78,17 @@ def label_maps(path: Path) -> dict[str, Source]:
 def _of_dataset(path: Path, listing: Listing, settings: DataSettings) -> GroundTruth:
     dataset = open_dataset(path, settings.model_copy(update={"keep_odd": True}))
     parts = {"validation": dataset.validation, "labelled": dataset.labelled, "test": dataset.test}
-    cases = {c.name: Reference(c.label, c.patient, c.grid, part) for part in parts for c in parts[part] if c.label}
+
+    def marks(case: Case) -> Marks:
+        undrawn = tuple(dataset.classes.values[index] for index in case.undrawn)
+        return Marks(marking=case.marking, undrawn=undrawn, unmarked=case.unmarked, gaps=case.gaps)
+
+    cases = {
+        case.name: Reference(case.label, case.patient, case.grid, part, marks(case))
+        for part in parts
+        for case in parts[part]
+        if case.label
+    }
     kept = {case.name for case in dataset.unlabelled} | cases.keys()
     if listing.problems or any(entry.label and entry.name not in kept for entry in listing.cases):
         dataset.require_sound()  # a case was lost to a missing or unreadable file
@@ -82,7 +96,9 @@ def _of_dataset(path: Path, listing: Listing, settings: DataSettings) -> GroundT
         if not cases:
             raise FewsegError(no_truth(made))
         warn(f"Not scored. {no_truth(made)}")
-    return GroundTruth(cases, listing.names, listing.not_labelled, dataset.classes.segments, made)
+    return GroundTruth(
+        cases, listing.names, listing.not_labelled, dataset.classes.segments, made, doubts=dataset.doubts
+    )
 
 
 def find_ground_truth(path: Path, settings: DataSettings, predicted: Mapping[str, Source]) -> GroundTruth:

@@ -1,16 +1,20 @@
 """Reading each prediction with its truth, and scoring the pairs under one table of classes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
+from fewseg.console import say
 from fewseg.errors import FewsegError
 from fewseg.imaging.classes import IGNORE, ClassTable, number_segments, segment_key
 from fewseg.imaging.data.inspection import Facts, contents, in_parallel
 from fewseg.imaging.data.label_checks import class_table, palette_clash
 from fewseg.imaging.data.label_survey import survey
 from fewseg.imaging.data.own_output import OwnOutput
+from fewseg.imaging.data.partial.marks import Doubt, Marks, marked_indices
+from fewseg.imaging.data.partial.recognition import Recognition, only_marked
 from fewseg.imaging.data.settings import DataSettings
 from fewseg.imaging.geometry import covering
 from fewseg.imaging.io.formats import MAX_VOXELS
@@ -82,6 +86,32 @@ def _require_names(source: Source, own: Facts, other: Facts, ground_truth: Groun
         )
 
 
+def _require_sure(doubts: Sequence[Doubt], names: Collection[str]) -> None:
+    if messages := [doubt.message for doubt in doubts if not set(doubt.cases).isdisjoint(names)]:
+        raise FewsegError("\n".join(messages))
+
+
+def _interpret(
+    found: Sequence[Facts], true: Mapping[str, Facts], ground_truth: GroundTruth, settings: DataSettings
+) -> tuple[ClassTable, dict[str, Marks]]:
+    """The classes, and what each truth leaves open. A data set has judged that already, from all of its labels."""
+    if known := {name: marks for name in true if (marks := ground_truth.cases[name].marks)}:
+        _require_sure(ground_truth.doubts, true)
+        labels = [only_marked(true[name], marks.unmarked) for name, marks in known.items()]
+        classes = _classes(found, labels, ground_truth, settings)
+        for name, marks in known.items():
+            known[name] = replace(marks, undrawn=tuple(filter(None, map(classes.index, marks.undrawn))))
+        return classes, known
+    recognition = Recognition(true, ground_truth.names, settings)
+    _require_sure(recognition.doubts, true)
+    classes = _classes(found, list(recognition.labels.values()), ground_truth, settings)
+    known = recognition.marks(classes)
+    _require_sure(recognition.doubts, true)
+    for note in recognition.notes:
+        say(note)
+    return classes, known
+
+
 class Pairs:
     """Reads the cases `names` of each set of `predictions`. A truth may be cropped, so each pair has its own grid."""
 
@@ -102,26 +132,28 @@ class Pairs:
     def score(
         self, names: list[str], settings: DataSettings, voxels: bool, tolerance: float | None
     ) -> list[tuple[Scores, list[Measures]]]:
-        """The scores of each set and, given a `tolerance`, the report's measures of each of its cases."""
+        """The scores of each set and, given a `tolerance`, the report's measures of each of its `cases`."""
         theirs = {name: self._looks[0, name][1] for name in names}
         if clash := palette_clash(theirs):
             raise FewsegError(clash)
         ours = [self._looks[side, name][0] for side in self._sides for name in names]
-        as_true = _classes(ours, list(theirs.values()), self._truth, settings)
-        as_predicted = as_true.model_copy(update={"sparse": False})
+        classes, marks = _interpret(ours, theirs, self._truth, settings)
 
         def score(key: Key) -> tuple[CaseScore, Measures | None]:
             found, true = self._kept.pop(key) if key in self._kept else self._read(key)
-            indices, true_indices = class_indices(found, as_predicted), class_indices(true, as_true)
-            if as_true.not_labelled in found.values:
+            indices, true_indices = class_indices(found, classes), marked_indices(true, classes, marks[key[1]])
+            if classes.not_labelled in found.values:
                 indices[indices == IGNORE] = 0
-            result = score_case(indices, true_indices, None if voxels else true.grid.spacing, len(as_true), tolerance)
+            spacing = None if voxels else true.grid.spacing
+            result = score_case(indices, true_indices, spacing, len(classes), tolerance, marks[key[1]].undrawn)
             return result, None if tolerance is None else measure_case(indices, true_indices, true.grid, result)
 
         patients, sets = [self._truth.cases[name].patient for name in names], []
         for side in self._sides:
             scores, measures = zip(*in_parallel(score, [(side, name) for name in names], "Scoring"), strict=True)
-            sets.append((summarise(zip(names, patients, scores, strict=True), as_true), list(filter(None, measures))))
+            summary = summarise(zip(names, patients, scores, strict=True), classes)
+            pairs = zip(measures, scores, strict=True)
+            sets.append((summary, [more for more, one in pairs if more and one.partial == summary["partial"]]))
         return sets
 
     def _read(self, key: Key) -> tuple[LabelMap, LabelMap]:

@@ -67,11 +67,11 @@ def key_slice(labels: np.ndarray) -> int:
     return int(shown.argmax()) if shown.any() else len(labels) // 2
 
 
-def tiles_of(row: Row) -> Tiles:
+def tiles_of(row: Row, axis: int | None = None) -> Tiles:
     """One slice of the image, then its overlays, with captions. The first overlay picks the slice."""
     name, image, columns, spacing = row
-    # Cut across the thickest axis, which is the one that the scan was taken along.
-    axis = int(np.argmax(spacing)) if spacing and len(image) > 1 and max(spacing) > 1.5 * spacing[0] else 0
+    if axis is None:  # Cut across the thickest, which is the one that the scan was taken along.
+        axis = int(np.argmax(spacing)) if spacing and len(image) > 1 and max(spacing) > 1.5 * spacing[0] else 0
     image, *volumes = (np.moveaxis(array, axis, 0)[:, :: -1 if axis else 1] for array in (image, *columns.values()))
     index = key_slice(volumes[0]) if volumes else len(image) // 2
     extent = np.delete(spacing or (1, 1, 1), axis) * image.shape[1:]

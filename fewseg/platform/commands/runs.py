@@ -13,6 +13,7 @@ from fewseg.imaging.naming import counted
 from fewseg.platform import results
 from fewseg.platform.registry import logged, models, names
 from fewseg.platform.registry.removal import Removal, plan_removal, remove
+from fewseg.platform.results import scores_key
 from fewseg.platform.tracking import store
 
 __all__ = ["delete", "list", "show", "tracking_uri"]
@@ -39,6 +40,8 @@ class RunSummary(TypedDict):
     """Of the saved model. None for one that has learnt from all folds, and so perhaps from the validation cases."""
     cross_validation_dice: float | None
     test_dice: float | None
+    marked_dice: dict[str, float]
+    """By split, on the marked voxels of partial labels. The three above are of whole labels alone."""
     model: str | None
     """A runs:/ URI, which fewseg and MLflow both take."""
     parent: str | None
@@ -95,6 +98,12 @@ def _summary(record: results.Record, listing: _Listing) -> RunSummary:
     model, metrics = record["id"] if has_model else record["tags"].get("model"), record["metrics"]
     labelled, settings = record["labelled"], record["settings"]
     of_all_folds = settings.get("data.folds") and not settings.get("data.fold")
+    scored = {"validation": {} if of_all_folds else metrics, "test": metrics}
+    scored["cross_validation"] = listing.pooled.get(record["id"], record)["metrics"]
+    whole, marked = (
+        {split: own[key] for split, own in scored.items() if (key := f"final/{scores_key(split, partial)}/dice") in own}
+        for partial in (False, True)
+    )
     return {
         "run_id": record["id"],
         "name": record["name"],
@@ -106,9 +115,10 @@ def _summary(record: results.Record, listing: _Listing) -> RunSummary:
         "method": record["method"],
         "steps": record["steps"],
         "labelled": labelled if isinstance(labelled, int) else None,
-        "validation_dice": None if of_all_folds else metrics.get("final/validation/dice"),
-        "cross_validation_dice": listing.pooled.get(record["id"], record)["metrics"].get("final/cross_validation/dice"),
-        "test_dice": metrics.get("final/test/dice"),
+        "validation_dice": whole.get("validation"),
+        "cross_validation_dice": whole.get("cross_validation"),
+        "test_dice": whole.get("test"),
+        "marked_dice": marked,
         "model": f"runs:/{model}/model" if model else None,
         "parent": record["parent"],
         "children": listing.children[record["id"]],
@@ -165,6 +175,7 @@ def show(run: str) -> RunDetails:
             aliases = client.get_model_version(found.name, found.version).aliases  # a search leaves them out
             registered += [f"models:/{found.name}{end}" for end in (f"/{found.version}", *(f"@{a}" for a in aliases))]
     folder = store.run_folder(run_id)
+    validated = summary["validation_dice"] is not None or "validation" in summary["marked_dice"]
     return {
         **summary,
         "error": record["error"],
@@ -172,9 +183,9 @@ def show(run: str) -> RunDetails:
         "folder": str(folder) if folder.exists() else None,
         "logged_model": model.model_uri if model else None,
         "registered": sorted(registered),
-        "validation": None if summary["validation_dice"] is None else outcome.get("validation"),
+        "validation": outcome.get("validation") if validated else None,
         "cross_validation": (folded := outcome.get("cross_validation"))
-        and cast(Scores, {k: folded[k] for k in Scores.__annotations__}),
+        and cast(Scores, {k: folded[k] for k in Scores.__annotations__ if k in folded}),
         "test": outcome.get("test"),
         "settings": dict(sorted(record["settings"].items())),
         "metrics": record["metrics"],

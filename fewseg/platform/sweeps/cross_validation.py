@@ -49,7 +49,7 @@ class Folds:
             "training_code": provenance.training_code(self._spec),
             "fingerprint": dataset.fingerprint,
             "cohort": dataset.cohort,
-            "scored": digest_of(dataset.cohort, sorted((case.digest, case.label_digest) for case in dataset.labelled)),
+            "scored": digest_of(dataset.cohort, sorted((case.digest, case.label_key) for case in dataset.labelled)),
             "labelled": dataset.labelled_patients,
         }
         with FileLock(home() / "folds.lock", mode=0o600):  # or one command, started twice, would train every fold twice

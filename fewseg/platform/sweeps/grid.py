@@ -59,7 +59,7 @@ class Grid(Sweep):
             return key
         stopped = next((record["id"] for record in earlier if can_go_on(record, spec)), None)
         number = self._numbers[key] = len(self.trials) + 1
-        self.trials.append(Trial.of(spec, number, name, tags, stopped, held_out=self.dataset(spec).held_out))
+        self.trials.append(Trial.of(spec, number, name, tags, stopped, self.dataset(spec)))
         return key
 
     def _earlier(self, spec: JobSpec, key: str) -> list[results.Record]:
@@ -89,7 +89,7 @@ class Grid(Sweep):
 
     def finished(self, trial: Trial, run_id: str, dice: float) -> None:
         self.runs[list(self._numbers)[trial.number - 1]] = run_id
-        say(f"Finished {trial.name}: {trial.scored_on} Dice {dice:.3f}.")
+        say(f"Finished {trial.name}: {trial.score_name} {dice:.3f}.")
 
     def failed(self, trial: Trial, message: str) -> None:
         self.failures.append({"name": trial.name, "error": message})

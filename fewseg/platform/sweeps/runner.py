@@ -123,7 +123,7 @@ class _Scheduler(FIFOScheduler):
             case "validated", step, dice, weight:
                 if time.monotonic() > self._next_line:
                     self._next_line = time.monotonic() + LINE_SECONDS
-                    say(f"{trial.name}: step {step} of {trial.spec.steps}, {trial.scored_on} Dice {dice:.3f}")
+                    say(f"{trial.name}: step {step} of {trial.spec.steps}, {trial.score_name} {dice:.3f}")
                 return self._sweep.validated(trial, step, dice, weight)
             case "finished", run_id, dice:
                 self._sweep.finished(trial, run_id, dice or 0.0)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fewseg.console import say, warn
 from fewseg.errors import FewsegError
+from fewseg.imaging.data.dataset import Dataset
 from fewseg.platform import results
 from fewseg.platform.registry.models import model_folder
 from fewseg.platform.sweeps import asha, search_space
@@ -54,8 +55,8 @@ def count_ended(trials: Sequence[TrialRecord]) -> int:
 
 
 class Study(Sweep):
-    def __init__(self, run: tracker.Run, recipe: Recipe, space: Space, wanted: int, unlabelled: bool) -> None:
-        self._run, self._recipe, self._unlabelled = run, recipe, unlabelled
+    def __init__(self, run: tracker.Run, recipe: Recipe, space: Space, wanted: int, dataset: Dataset) -> None:
+        self._run, self._recipe, self._dataset = run, recipe, dataset
         self._base = recipe.spec({})
         self.space, self.seed = space, self._base.seed
         self.trials = stored_trials(run.id)
@@ -95,7 +96,7 @@ class Study(Sweep):
             return None
         record["state"] = "RUNNING"
         self._save()
-        return Trial.of(spec, number, f"Trial {number}", {"trial": number}, _earlier_run(record, spec))
+        return Trial.of(spec, number, f"Trial {number}", {"trial": number}, _earlier_run(record, spec), self._dataset)
 
     def started(self, trial: Trial, run_id: str) -> None:
         record = self.trials[trial.number]
@@ -107,23 +108,25 @@ class Study(Sweep):
     def validated(self, trial: Trial, step: int, dice: float, weight: float) -> bool:
         record, rung = self.trials[trial.number], asha.rung_at(trial.spec, step)
         record.update({"step": step, "dice": dice})
-        if rung and asha.is_warm(trial.spec, step, weight, self._unlabelled):
+        if rung and asha.is_warm(trial.spec, step, weight, bool(self._dataset.unlabelled)):
             name = str(rung)
             rivals = [other["rungs"][name] for other in self.trials if name in other["rungs"] and other is not record]
             record["rungs"][name] = dice
             # The defaults always finish: the others are measured against them.
             if trial.number and not asha.survives(dice, rivals):
                 record["state"] = "PRUNED"
-                self._end(record, f"stopped at step {step}: validation Dice {dice:.3f} is in the worse half.")
+                self._end(record, f"stopped at step {step}: {trial.score_name} {dice:.3f} is in the worse half.")
                 return False
         self._save()
         return True
 
     def finished(self, trial: Trial, run_id: str, dice: float) -> None:
         record = self.trials[trial.number]
-        self._run.log_metrics(trial.number, {"trial/dice": dice})
+        self._run.log_metrics(
+            trial.number, {f"{results.scores_key('trial', self._dataset.validates_on_marks)}/dice": dice}
+        )
         record.update({"state": "COMPLETE", "dice": dice, "step": trial.spec.steps})
-        self._end(record, f"finished: validation Dice {dice:.3f}.")
+        self._end(record, f"finished: {trial.score_name} {dice:.3f}.")
 
     def failed(self, trial: Trial, message: str) -> None:
         record = self.trials[trial.number]
@@ -146,6 +149,7 @@ class Study(Sweep):
     def document(self) -> StudyDocument:
         return {
             "wanted": self.wanted,
+            "partial": self._dataset.validates_on_marks,
             "space": search_space.described(self.space),
             "trials": self.trials,
             "importances": self._importances,

@@ -10,6 +10,7 @@ from typing import Any, Self
 from fewseg.errors import FewsegError
 from fewseg.files import require_paths
 from fewseg.imaging.data.dataset import Dataset
+from fewseg.imaging.metrics.scores import dice_name
 from fewseg.platform import results, s3
 from fewseg.platform.on_ray import jobs
 from fewseg.platform.registry.models import model_folder
@@ -36,8 +37,8 @@ class Trial:
     tags: dict[str, Any]
     earlier: str | None
     """An interrupted run of this trial, to go on with."""
-    scored_on: str
-    """What its curve is taken on: "validation" cases or, where there are none, "training" cases."""
+    score_name: str
+    """Such as "validation Dice" or, where no case is held out, "training Dice"."""
 
     @classmethod
     def of(
@@ -47,10 +48,11 @@ class Trial:
         name: str,
         tags: dict[str, Any],
         earlier: str | None = None,
-        held_out: bool = True,
+        dataset: Dataset | None = None,
     ) -> Self:
-        scored_on = "validation" if held_out else "training"
-        return cls(spec, method_class(spec.method.name), training_code(spec), number, name, tags, earlier, scored_on)
+        cases = "training" if dataset and not dataset.held_out else "validation"
+        score_name = f"{cases} {dice_name(bool(dataset and dataset.validates_on_marks))}"
+        return cls(spec, method_class(spec.method.name), training_code(spec), number, name, tags, earlier, score_name)
 
 
 class Sweep(ABC):

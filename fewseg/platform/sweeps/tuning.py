@@ -195,7 +195,7 @@ def _search(recipe: Recipe, space: Space | None, pinned: set[str], wanted: int, 
             slots_for(base, max(wanted, len(known)) - count_ended(known), parallel) as slots,
             _opened(key, f"{data} search", about) as run,
         ):
-            study = Study(run, recipe, space, wanted, bool(dataset.unlabelled))
+            study = Study(run, recipe, space, wanted, dataset)
             jobs.accept(run_id=run.id)
             say(f"Search {run.id} over {', '.join(space)}: {count_ended(study.trials)} of {study.wanted} trials done.")
             if slots:

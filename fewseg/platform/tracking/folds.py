@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fewseg.imaging.classes import ClassTable
-from fewseg.imaging.metrics.scores import CaseScore, Scores, summarise
+from fewseg.imaging.metrics.scores import Scores, case_scores, summarise
 from fewseg.platform.tracking.intervals import dice_interval
 
 KIND = "folds"
@@ -29,16 +29,17 @@ class CrossValidation(Scores):
 
 def pooled(run_id: str, outcomes: Mapping[str, Mapping[str, Any]], classes: ClassTable) -> CrossValidation:
     """The test scores of each fold's run, as if one model had labelled all those cases."""
-    cases = sorted((case for one in outcomes.values() for case in one["test"]["cases"]), key=lambda case: case["case"])
-    rows = [(case["case"], case["patient"], CaseScore(case["unit"], tuple(case["classes"].values()))) for case in cases]
-    scores, patients = summarise(rows, classes), len({case["patient"] for case in cases})
+    rows = sorted((row for one in outcomes.values() for row in case_scores(one["test"])), key=lambda row: row[0])
+    scores = summarise(rows, classes)
+    patients = len({case["patient"] for case in scores["cases"]})
+    kind = "partly labelled" if scores["partial"] else "wholly labelled" if scores["partly_labelled"] else "labelled"
     return {
         **scores,
         "interval": dice_interval([scores]),
         "patients": patients,
         "run_id": run_id,
         "folds": list(outcomes),
-        "basis": f"Each of the {patients} labelled patients is scored once, by a model that never saw them.",
+        "basis": f"Each of the {patients} {kind} patients is scored once, by a model that never saw them.",
         "warnings": gathered("fold", dict(enumerate((outcome["warnings"] for outcome in outcomes.values()), 1))),
     }
 

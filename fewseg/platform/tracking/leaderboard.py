@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 from typing import Any, Literal, TypedDict
 
 from fewseg.imaging.naming import some
+from fewseg.platform.results import scores_key
 from fewseg.platform.tracking import folds
 from fewseg.platform.tracking.intervals import Report, dice_interval, gain_interval
 from fewseg.platform.tracking.recipes import BASELINE, Recipe, names, varying
@@ -45,6 +46,8 @@ class ComparisonRow(TypedDict):
     """Equal for rows that were scored on the same cases."""
     split: Literal["test", "validation", "cross_validation"]
     """The cases that were scored."""
+    partial: bool
+    """Whether their labels are partial. Every Dice of the row then counts only marked voxels, and is no scan's."""
     folds: int | None
     seeds: list[int]
     runs: list[str]
@@ -133,7 +136,7 @@ def boards(table: Iterable[Row]) -> list[list[Row]]:
     """The rows that were scored on the same cases, and so may be ranked together: by label count, then best first."""
     found = defaultdict(list)
     for row in table:
-        found[row["cohort"], row["split"]].append(row)
+        found[row["cohort"], row["split"], row["partial"]].append(row)
     return [
         sorted(board, key=lambda row: (row["labelled"], -row["dice"], row["labelled_only"])) for board in found.values()
     ]
@@ -148,10 +151,11 @@ def best(board: Sequence[Row]) -> list[Row]:
     return [row for row in tops if row]
 
 
-def _split(record: Record) -> str:
-    if record["kind"] == folds.KIND:
-        return CROSS_VALIDATION
-    return "test" if "final/test/dice" in record["metrics"] else "validation"
+def _scored(record: Record) -> tuple[str, bool]:
+    """The split that a run is ranked on, and whether its labels are partial. Whole ones come first."""
+    splits = [CROSS_VALIDATION] if record["kind"] == folds.KIND else ["test", "validation"]
+    options = ((split, partial) for partial in (False, True) for split in splits)
+    return next((one for one in options if f"final/{scores_key(*one)}/dice" in record["metrics"]), (splits[-1], False))
 
 
 def _cohort(record: Record) -> str:
@@ -160,10 +164,10 @@ def _cohort(record: Record) -> str:
 
 def _is_ranked(record: Record) -> bool:
     """A cross-validation stands for its folds, and for its final model unless that has test cases."""
-    split = _split(record)
+    split, _ = _scored(record)
     if folds.fold_of(record) or (record["settings"].get("data.folds") and split == "validation"):
         return False
-    return record["status"] == "FINISHED" and f"final/{split}/dice" in record["metrics"]
+    return record["status"] == "FINISHED" and bool(_final([record], "dice"))
 
 
 def _recipes(records: Iterable[Record]) -> list[dict[Recipe, Seeds]]:
@@ -172,12 +176,12 @@ def _recipes(records: Iterable[Record]) -> list[dict[Recipe, Seeds]]:
     known: dict[tuple, Recipe] = {}
     for record in sorted(filter(_is_ranked, records), key=lambda record: record["started"]):
         recipe = Recipe.of(record)
-        found[_cohort(record), _split(record)][known.setdefault(recipe.key, recipe)][record["seed"]] = record
+        found[_cohort(record), _scored(record)][known.setdefault(recipe.key, recipe)][record["seed"]] = record
     return list(reversed(found.values()))
 
 
 def _final(runs: Sequence[Record], name: str) -> list[float]:
-    key = f"final/{_split(runs[0])}/{name}"
+    key = f"final/{scores_key(*_scored(runs[0]))}/{name}"
     return [run["metrics"][key] for run in runs if key in run["metrics"]]
 
 
@@ -186,10 +190,10 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _summary(runs: Sequence[Record]) -> Row:
-    first, split = runs[0], _split(runs[0])
+    first, (split, partial) = runs[0], _scored(runs[0])
     warnings = folds.gathered("seed", {run["seed"]: run["tags"].get("warnings", "").splitlines() for run in runs})
     row = {key: first[key] for key in ("network", "preset", "steps", "labelled", "data")}
-    row |= {"cohort": _cohort(first), "split": split}
+    row |= {"cohort": _cohort(first), "split": split, "partial": partial}
     row |= {"folds": first["settings"]["data.folds"] if split == CROSS_VALIDATION else None}
     row |= {"seeds": [run["seed"] for run in runs], "runs": [run["id"] for run in runs]}
     for name in ("dice", "hd95"):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fewseg.console import console, progress_bar, say
+from fewseg.imaging.metrics.scores import dice_name
 from fewseg.platform.environment import in_job
+from fewseg.platform.results import scores_key
 from fewseg.platform.signals import StopRequest
 from fewseg.platform.tracking import store
 from fewseg.platform.tracking.provenance import run_key
@@ -36,14 +38,14 @@ class Display:
         if console.is_terminal:
             self._bar.start()
 
-    def show(self, step: int, dice: float | None) -> None:
+    def show(self, step: int, dice: float | None, partial: bool = False) -> None:
         now = time.monotonic()
         if self._first is None:
             self._first, self._next_update = (step, now), now
             self._bar.reset(self._task, completed=step)
         if now < self._next_update and step < self._steps:
             return
-        score = "" if dice is None else f", validation Dice {dice:.3f}"
+        score = "" if dice is None else f", validation {dice_name(partial)} {dice:.3f}"
         if console.is_terminal:
             self._next_update = now + 0.1
             label = "Training" if step < self._steps else "Scoring"
@@ -68,14 +70,14 @@ class Recorder(Reporter):
         self._code, self._logged = code, logged
         self._display = Display(spec.steps)
         self._dice: float | None = None
-        self._stopping = False
+        self._stopping = self._partial = False
         self.has_started = False
 
     def started(self, facts: dict[str, Any]) -> None:
         run = self._run
         if not self.has_started:
             self._introduce(facts)
-        self.has_started = True
+        self.has_started, self._partial = True, facts.get("validates_on_marks", False)
         key = run_key(self._spec.model_dump(mode="json"), facts["fingerprint"], self._code)
         run.log_tags(
             key=key,
@@ -91,14 +93,15 @@ class Recorder(Reporter):
         self._extra.started(facts | {"run_id": run.id})
 
     def stepped(self, step: int) -> None:
-        self._display.show(step, self._dice)
+        self._display.show(step, self._dice, self._partial)
         self._extra.stepped(step)
 
     def metrics(self, step: int, values: dict[str, float]) -> None:
         self._dice = values.get("validation/dice", self._dice)
         if step > self._logged:  # the steps since the last checkpoint are taken again after a failure
             self._logged = step
-            self._run.log_metrics(step, values)
+            scored = f"{scores_key('validation', self._partial)}/"
+            self._run.log_metrics(step, {key.replace("validation/", scored): value for key, value in values.items()})
             self._extra.metrics(step, values)
 
     def checkpointed(self, step: int, path: Path) -> None:
@@ -145,10 +148,12 @@ def _roughly(seconds: float) -> str:
 def final_metrics(result: Mapping[str, Any]) -> dict[str, float | None]:
     """The saved model's scores, as `final/test/dice` and, for each label value, `final/test/dice/1`."""
     metrics = {"final/seconds": result["seconds"]}
-    for part in ("validation", "test", "cross_validation"):
-        if scores := result.get(part):
-            metrics |= {f"final/{part}/{name}": value for name, value in scores["mean"].items()}
+    for split in ("validation", "test", "cross_validation"):
+        whole = result.get(split) or {}
+        for scores in filter(None, (whole, whole.get("partly_labelled"))):
+            key = f"final/{scores_key(split, scores.get('partial', False))}"
+            metrics |= {f"{key}/{name}": value for name, value in scores["mean"].items()}
             for value, row in scores["classes"].items():
-                metrics |= {f"final/{part}/{name}/{value}": row[name] for name in ("dice", "hd95")}
-            metrics[f"final/{part}/missed"] = scores["missed"]
+                metrics |= {f"{key}/{name}/{value}": row[name] for name in ("dice", "hd95")}
+            metrics[f"{key}/missed"] = scores["missed"]
     return metrics

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fewseg.files import atomic, csv_text
 from fewseg.imaging.metrics.intervals import FEWEST_PATIENTS
+from fewseg.imaging.metrics.scores import MARKED_DICE
 from fewseg.markup import markdown_text
 from fewseg.platform.tracking import latex_tables
 from fewseg.platform.tracking.leaderboard import Row, boards
@@ -26,13 +27,20 @@ def title(board: Sequence[Row]) -> str:
     first = board[0]
     count = first["patients"]
     patients = f" of {count} patient{'s' * (count > 1)}" if count else ""
-    return f"{first['data']}: {'cross-validation' if first['folds'] else first['split'] + ' cases'}{patients}"
+    cases = "cross-validation" if first["folds"] else f"{first['split']} cases"
+    return f"{first['data']}: {cases}{patients}{', on partial labels' * first['partial']}"
+
+
+def dice_heading(board: Sequence[Row]) -> str:
+    return "Marked Dice" if board[0]["partial"] else "Dice"
 
 
 def legend(board: Sequence[Row]) -> str:
     """What the numbers of a board mean."""
     first = board[0]
     parts = [f"Dice in %, HD95 in {first['unit'] or 'mm or voxels'}; mean ± standard deviation over seeds."]
+    if first["partial"]:
+        parts = [MARKED_DICE, "It is in %; mean ± standard deviation over seeds."]
     if first["folds"]:
         parts.append("Interval: of the Dice, 95% over patients.")
     if any(row["baseline"] for row in board):
@@ -59,7 +67,7 @@ def is_warning(note: str) -> bool:
 
 def cells(board: Sequence[Row]) -> Grid:
     """The summary of a board: a header, then a line for each row."""
-    lines = [["Dice", "Interval", "Folds", "Gain", "HD95", "Seeds", "Time"]]
+    lines = [[dice_heading(board), "Interval", "Folds", "Gain", "HD95", "Seeds", "Time"]]
     for row in board:
         gain = "-" if row["gain"] is None else f"{100 * row['gain']:+.2f}"
         if row["gain_interval"]:
@@ -74,7 +82,7 @@ def cells(board: Sequence[Row]) -> Grid:
 def class_cells(board: Sequence[Row]) -> Grid:
     """The same for each class's Dice and HD95."""
     names = {value: about["name"] for row in board for value, about in row["classes"].items()}
-    lines = [[f"{name} {metric}" for name in names.values() for metric in ("Dice", "HD95")]]
+    lines = [[f"{name} {metric}" for name in names.values() for metric in (dice_heading(board), "HD95")]]
     for row in board:
         scores = [row["classes"].get(value, {}) for value in names]
         lines.append([cell for one in scores for cell in (_number(one.get("dice"), 100), _number(one.get("hd95"), 1))])
@@ -168,7 +176,7 @@ def plot(table: Sequence[Row]) -> bytes:
                 right.plot(100 * row["gain"], place, "o", color=colour)
         left.set_yticks(range(len(board)), labels, parse_math=False)
         left.set_title(title(board), loc="left", parse_math=False)
-        left.set(xlabel="Dice in %: mean, and each seed", ylim=(len(board) - 0.5, -0.5))
+        left.set(xlabel=f"{dice_heading(board)} in %: mean, and each seed", ylim=(len(board) - 0.5, -0.5))
         interval = ", with 95% interval" * any(row["gain_interval"] for row in board)
         right.set(xlabel=f"Dice points over supervised{interval}")
         right.axvline(0, color="black", linewidth=0.8)

@@ -45,6 +45,8 @@ class StudyDocument(TypedDict):
 
     wanted: int
     """The number of trials that was asked for."""
+    partial: bool
+    """Whether the validation labels are partial. Every `dice` then counts only marked voxels, and is no scan's."""
     space: dict[str, Any]
     trials: list[TrialRecord]
     importances: dict[str, float]
@@ -63,7 +65,7 @@ def get_study(run_id: str) -> dict[str, Any]:
         raise FewsegError(f"Run {run_id} is not a search; `fewseg tune` makes those.")
     ours = record["tags"].get("host") == results.host() and (store.run_folder(run_id) / "journal.jsonl").exists()
     study: dict[str, Any] = {"format": FORMAT, "wanted": 0, "space": {}, "trials": [], "importances": {}, "best": None}
-    study |= results.document(run_id, DOCUMENT, fresh=not ours) or {}
+    study |= {"partial": False} | (results.document(run_id, DOCUMENT, fresh=not ours) or {})
     if study.pop("format") > FORMAT:
         raise FewsegError(f"The search {run_id} was written by a later fewseg. Upgrade fewseg to read it.")
     for trial in study["trials"]:
@@ -76,6 +78,6 @@ def get_study(run_id: str) -> dict[str, Any]:
 
 def best_file(best: Mapping[str, Any]) -> bytes:
     """A study's `best` as a file for `train --config`."""
-    header = f"# Trial {best['number']}, run {best['run_id']}: validation Dice {best['dice']:.4f}\n"
+    header = f"# Trial {best['number']}, run {best['run_id']}: validation score {best['dice']:.4f}\n"
     settings = json.loads(json.dumps(best["settings"], default=str))
     return (header + yaml.safe_dump(settings, sort_keys=False)).encode()  # the order of data.classes counts

@@ -56,7 +56,7 @@ def inspect_job(spec: JobSpec, data: Path | None = None, facts: Facts | None = N
     dataset.require_sound()
     plan = Plan.model_validate(facts["plan"]) if facts else make_plan(dataset, spec.plan)
     unlabelled = dataset.unlabelled if method_class(spec.method.name).uses_unlabelled else ()
-    groups = dataset.labelled, unlabelled, dataset.validation
+    groups = dataset.labelled, unlabelled, dataset.validated
     prepared = iter(prepare_cases([case for group in groups for case in group], dataset.classes, plan))
     learnt = inherited.and_from(dataset, bool(unlabelled))
     return JobData(dataset, learnt, plan, *([next(prepared) for _ in group] for group in groups))

@@ -4,7 +4,7 @@ Schedules, random numbers and the resident window are functions of the seed and 
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -57,14 +57,20 @@ def save_checkpoint(path: Path, step: Step, progress: Progress, fingerprint: str
 def fingerprints(dataset: Dataset, plan: Plan) -> set[str]:
     """Those under which a run on this very data may have begun.
 
-    A plan with no spacing has no use for one that was found since, as in files of which 0.2.0 read none.
+    A plan with no spacing has no use for one that was found since, as in files of which 0.2.0 read none. And
+    in that release, `data.sparse` alone stood for the blank slices of every case.
     """
 
     def bare(case: Case) -> Case:
         return replace(case, digest=digest_of(case.voxels, Grid(case.grid.shape).as_dict(), case.channels))
 
-    parts: dict[str, Any] = {part: tuple(map(bare, cases)) for part, cases in dataset.parts().items()}
-    return {dataset.fingerprint} if plan.spacing else {dataset.fingerprint, replace(dataset, **parts).fingerprint}
+    def changed(one: Dataset, change: Callable[[Case], Case]) -> Dataset:
+        parts: dict[str, Any] = {part: tuple(map(change, cases)) for part, cases in one.parts().items()}
+        return replace(one, **parts)
+
+    forms = [dataset] if plan.spacing else [dataset, changed(dataset, bare)]
+    forms += [changed(one, lambda case: replace(case, gaps=False)) for one in forms if dataset.classes.sparse]
+    return {one.fingerprint for one in forms}
 
 
 def load_checkpoint(path: Path, step: Step, known: Collection[str]) -> Progress:

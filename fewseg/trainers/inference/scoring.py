@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from fewseg.console import track
-from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
 from fewseg.imaging.data.learnt import pseudonyms
 from fewseg.imaging.metrics.scores import CaseScore, Scores, score_case, summarise
@@ -36,7 +34,7 @@ class ScoringSettings(Settings):
 def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> tuple[dict[bool, Scores], list[Pair]]:
     """For each of `modes`, the scores with (True) or without test-time augmentation and cleaning.
 
-    With them come the pairs on which the model's estimates could be calibrated, from the first mode.
+    With them come the pairs on which the model's estimates could be calibrated: of the first mode, and of whole labels.
     """
     scores: dict[bool, list] = {enhanced: [] for enhanced in modes if cases}
     patients, pairs = pseudonyms(cases), []  # the scores go to MLflow
@@ -45,17 +43,15 @@ def score_cases(model: Model, cases: Sequence[Case], modes: Sequence[bool]) -> t
         assert truth is not None
         for enhanced, rows in scores.items():
             result = model.segment(scan, tta=enhanced, clean=enhanced)
-            score = score_case(result.labels, truth, scan.grid.spacing, len(model.classes))
+            score = score_case(result.labels, truth, scan.grid.spacing, len(model.classes), undrawn=case.undrawn)
             rows.append((case.name, patients[case.patient], score))
-            if enhanced == modes[0]:
-                pairs.append(_pairs(model, result, truth, score, patients[case.patient]))
+            if enhanced == modes[0] and not case.partial:
+                pairs.append(_pairs(model, result, score, patients[case.patient]))
     summaries = {enhanced: summarise(workers.gather(rows), model.classes) for enhanced, rows in scores.items()}
     return summaries, [pair for found in workers.gather(pairs) for pair in found]
 
 
-def _pairs(model: Model, result: Segmentation, truth: np.ndarray, score: CaseScore, patient: str) -> list[Pair]:
-    if truth.max() == IGNORE and np.mean(truth == IGNORE) > 0.5:  # Dice on a few strokes says little of the borders
-        return []
+def _pairs(model: Model, result: Segmentation, score: CaseScore, patient: str) -> list[Pair]:
     signals = signals_of(result.study, model.references)
     return [
         Pair(patient, column, round(float(signals[column]), 4), round(row["dice"] or 0, 4))
@@ -82,7 +78,7 @@ def closing_scores(
         dice = [row["mean"]["dice"] or 0 for row in scores["validation"]["cases"]]
         ranked = sorted(range(len(dice)), key=dice.__getitem__)
         shown = dict.fromkeys([ranked[0], ranked[len(ranked) // 2], ranked[-1]])
-        cases = [dataset.validation[index] for index in shown]
+        cases = [dataset.validated[index] for index in shown]
         draw_cases(picture, {"prediction": model}, cases, "Validation cases, worst to best", settings.enhanced)
     return scores | {"plain": plain}, test_pairs if is_fold else pairs if dataset.held_out else []
 

@@ -51,7 +51,7 @@ def test_what_is_not_labelled_is_not_scored(volume):
     found = truth.copy()
     truth[2], found[2] = IGNORE, 1
     assert [(row["dice"], row["hd95"], row["accuracy"]) for row in score_case(found, truth, None, 3).classes] == [
-        (1, 0, 1)
+        (1, None, 1)
     ] * 2
 
 

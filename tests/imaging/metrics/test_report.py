@@ -216,7 +216,7 @@ def test_slices_of_one_scan_are_one_patient_and_unlabelled_voxels_have_no_volume
         put(Path(f"found/hip_00{scan}_{number}.png"), box(6)[2])
     report = fewseg.evaluate("found", "truth", tolerance=2, not_labelled=9)["report"]
     about = report["sets"][0]["classes"]["1"]
-    assert (report["patients"], about["dice"]["interval"], about["volume_error"]["mean"]) == (3, None, 0)
+    assert (report["patients"], about["dice"]["interval"], about["volume_error"]["mean"]) == (3, None, None)
     assert "only partly labelled" in " ".join(report["notes"])
 
 

@@ -19,7 +19,7 @@ from fewseg.cli.compare import comparison_view
 from fewseg.imaging.classes import build_table
 from fewseg.imaging.metrics.scores import METRICS, CaseScore, summarise
 from fewseg.platform import results
-from fewseg.platform.tracking import intervals, leaderboard, reports
+from fewseg.platform.tracking import folds, intervals, leaderboard, reports
 from fewseg.platform.tracking.recording import final_metrics
 
 
@@ -68,6 +68,22 @@ def test_runs_of_other_code_are_no_seeds_of_one_row(runs):
     rows = {row["variant"]: row for row in runs.rows()}
     assert [rows[f"pict[code={code}]"]["seeds"] for code in ("old", "new")] == [[0], [1]]
     assert [rows[f"pict[code={code}]"]["gain"] for code in ("old", "new")] == pytest.approx([0.1, 0.1])
+
+
+def test_scores_on_partial_labels_have_their_own_keys_and_board(runs):
+    runs.add("pict", 0.6)
+    marked = runs.scores[runs.add("pict", 0.9, seed=1)]
+    marked["test"]["partial"] = marked["validation"]["partial"] = True
+    metrics = runs.records[1]["metrics"] = final_metrics(marked)
+    assert metrics["final/test_partial/dice"] == pytest.approx(0.9) and "final/test/dice" not in metrics
+    partial, whole = leaderboard.boards(runs.rows())
+    assert [(row["dice"], row["partial"]) for row in (*whole, *partial)] == [(0.6, False), (0.9, True)]
+    assert "partial labels" in reports.title(partial) and "Marked Dice" in reports.cells(partial)[0]
+
+    tests = {f"fold{number}": one | {"warnings": []} for number, one in enumerate(runs.scores.values())}
+    pooled = folds.pooled("id", tests, build_table({1, 2}, {}))
+    assert (pooled["mean"]["dice"], pooled["partly_labelled"]["mean"]["dice"]) == pytest.approx((0.6, 0.9))
+    assert "6 wholly labelled patients" in pooled["basis"]
 
 
 def test_a_row_gives_mean_spread_classes_and_gain(runs):

@@ -25,6 +25,10 @@ class Entry:
     split: str | None = None
     folder: Path | None = None
     """The subfolder that holds the image, which is taken for a patient's."""
+    marking: str | None = None
+    """How it was labelled, if a manifest says."""
+    undrawn: tuple[str, ...] | None = None
+    """The classes that were not drawn in it, by value or name, if a manifest says."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", printable(self.name))

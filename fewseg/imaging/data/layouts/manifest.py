@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from fewseg.errors import FewsegError, unknown
@@ -17,7 +18,10 @@ _COLUMNS = {
     "label": ("mask", "seg", "segmentation"),
     "patient": ("subject",),
     "split": ("set", "subset"),
+    "marking": (),
+    "undrawn": (),
 }
+_MARKINGS = ("whole", "slices", "scribbles")
 _EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
 
 
@@ -48,12 +52,15 @@ def from_manifest(path: Path) -> Listing:
         where, word = f"{path}, line {line}", composed(cells.get("split", "")).casefold()
         images = tuple(located(text) for column, text in cells.items() if text and re.fullmatch(r"image_?\d*", column))
         label = located(cells["label"]) if cells.get("label") else None
+        marking = composed(cells.get("marking", "")).casefold()
         if not cells["image"]:
             listing.problems.append(f"{where}: no image is given. Fill in the cell, or remove the row.")
         elif missing := [file for file in images if not file.exists()]:
             listing.problems.append(f"{where}: {missing[0]} does not exist. Paths start at the manifest's folder.")
         elif word and word not in SPLITS:
             listing.problems.append(f"{where}: {unknown('split', word, set(SPLITS.values()))}")
+        elif marking and marking not in _MARKINGS:
+            listing.problems.append(f"{where}: {unknown('marking', marking, _MARKINGS)}")
         elif has_patients and not cells["patient"]:
             listing.problems.append(f"{where}: no patient is given, though other rows have one. Fill in the cell.")
         else:
@@ -63,5 +70,7 @@ def from_manifest(path: Path) -> Listing:
             patient = cells.get("patient") or None
             patient = patient and spellings.setdefault(" ".join(composed(patient).casefold().split()), patient)
             drawn = Source((label,)) if label else None
-            listing.cases.append(Entry(name, spaced(Source(images)), drawn, patient, SPLITS.get(word)))
+            undrawn = tuple(filter(None, map(str.strip, re.split("[;,|]", cells.get("undrawn", "")))))
+            entry = Entry(name, spaced(Source(images)), drawn, patient, SPLITS.get(word), marking=marking or None)
+            listing.cases.append(replace(entry, undrawn=undrawn) if "undrawn" in cells else entry)
     return listing

@@ -11,7 +11,7 @@ from fewseg.imaging.metrics.intervals import FEWEST_PATIENTS
 from fewseg.imaging.metrics.report.measures import Measures, VolumeUnit
 from fewseg.imaging.metrics.report.paired import Difference, differences
 from fewseg.imaging.metrics.report.statistics import Columns, SetReport, case_rows, set_report
-from fewseg.imaging.metrics.scores import ROUNDING, CaseSummary, Scores, Unit
+from fewseg.imaging.metrics.scores import MARKED_DICE, ROUNDING, CaseSummary, Scores, Unit, undrawn_note
 from fewseg.imaging.naming import counted, some
 
 TOLERANCE = 2.0
@@ -25,6 +25,8 @@ class Report(TypedDict):
     patients: int
     split: str | None
     """Such as "test", if the cases are a data set's held-out ones; "training" if a model was trained on them."""
+    partial: bool
+    """Whether the truths are partial. Then there are only overlaps, and those count only marked voxels."""
     left_out: dict[str, list[str]]
     """The cases that were not scored, by the reason; without those of a data set's other splits."""
     notes: list[str]
@@ -112,11 +114,6 @@ def _on_units(one: Scored, volume_unit: VolumeUnit, voxels: bool, tolerance: flo
         yield "Sizes are counts of voxels, as the spacing is unknown. They compare only between scans on like grids."
     if others := [case["case"] for case, more in zip(cases, one.measures, strict=True) if more.unit != volume_unit]:
         yield f"Left out of the sizes and errors in {volume_unit}, as theirs are not known in it: {_listed(others)}."
-    if partly := sum(more.partly_labelled for more in one.measures):
-        yield (
-            f"The truth of {counted(partly, 'case')} is only partly labelled. Sizes, surfaces and lesions are those "
-            "of the labelled voxels, so a structure that is labelled on separate slices counts as several lesions."
-        )
 
 
 def _on_classes(scores: Scores, report: SetReport, who: str) -> Iterator[str]:
@@ -128,7 +125,8 @@ def _on_classes(scores: Scores, report: SetReport, who: str) -> Iterator[str]:
     for count, what in (("missed", f"In the truth but not in {who}"), ("spurious", f"In {who} but not in the truth")):
         rows: list[Mapping] = list(classes)
         if faults := [f"{row['name']} in {counted(row[count], 'case')}" for row in rows if row[count]]:
-            yield f"{what}: {some(faults)}. Each counts with Dice 0, and the image's diagonal as its distances."
+            cost = "0" if scores["partial"] else "Dice 0, and the image's diagonal as its distances"
+            yield f"{what}: {some(faults)}. Each counts with {cost}."
     rare = [row["name"] for row in report["classes"].values() if 0 < row["dice"]["patients"] < FEWEST_PATIENTS]
     if rare and report["mean"]["dice"]["interval"]:
         yield f"No interval, as fewer than {FEWEST_PATIENTS} patients have it in the truth or {who}: {some(rare)}."
@@ -161,7 +159,8 @@ def build_report(
 
     notes = ["These are training cases, so the scores overstate the accuracy on other scans."] * (split == "training")
     notes += [f"Not scored, as {reason}: {_listed(absent)}." for reason, absent in left_out.items()]
-    notes += [*_on_patients(cases, stacks), *_on_units(first, volume_unit, voxels, tolerance)]
+    notes += [*undrawn_note(first.scores), *_on_patients(cases, stacks)]
+    notes += [MARKED_DICE] if first.scores["partial"] else _on_units(first, volume_unit, voxels, tolerance)
     for one, report, who in zip(sets, reports, "AB" if sets[1:] else ["the predictions"], strict=True):
         notes += _on_classes(one.scores, report, who)
     if sets[1:] and patients == FEWEST_PATIENTS:
@@ -170,6 +169,7 @@ def build_report(
         "cases": len(cases),
         "patients": patients,
         "split": split,
+        "partial": first.scores["partial"],
         "left_out": left_out,
         "notes": list(dict.fromkeys(notes)),
         "unit": first.scores["unit"],

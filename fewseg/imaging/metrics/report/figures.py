@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from fewseg.console import warn
 from fewseg.imaging.metrics.report.contents import Report
 from fewseg.imaging.metrics.report.statistics import CaseRow, SetReport
-from fewseg.imaging.metrics.report.tables import basis, labels, size_word
+from fewseg.imaging.metrics.report.tables import basis, dice_word, labels, size_word
 
 _WIDTH = 6.8  # inches: two columns of a journal
 _LOOKS = (("#0072b2", "o"), ("#d55e00", "^"))  # apart in grey too
@@ -70,7 +70,11 @@ def _dice(report: Report) -> Figure:
                 axes.plot(ends, [level] * len(ends), color="black", linewidth=1.2)
                 axes.plot(100 * mean, level, "|", color="black", markersize=10, markeredgewidth=1.4, clip_on=False)
     axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel="Dice (%)", ylim=(max(len(names), 1) - 0.5, -0.5), xlim=(max(axes.get_xlim()[0], -1), 100))
+    axes.set(
+        xlabel=f"{dice_word(report)} (%)",
+        ylim=(max(len(names), 1) - 0.5, -0.5),
+        xlim=(max(axes.get_xlim()[0], -1), 100),
+    )
     axes.grid(axis="x", alpha=0.25)
     return figure
 
@@ -116,17 +120,16 @@ def _plot(stem: str, caption: str, figure: Figure, report: Report) -> Plot:
 
 def plots(report: Report) -> list[Plot]:
     classes = [about for one in report["sets"] for about in one["classes"].values()]
-    dice = "Dice of each case. The black tick is the mean"
+    dice = f"{dice_word(report)} of each case. The black tick is the mean"
     dice += ", and the line its 95% interval." if any(about["dice"]["interval"] for about in classes) else "."
     agreement = f"Bland-Altman plot of the {size_word(report)} in each case."
     agreement += " The solid line is the bias." * (report["cases"] > 1)
     agreement += " The dashed lines are the limits of agreement." * any(c["limits_of_agreement"] for c in classes)
     with rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        made = [
-            _plot("dice", dice, _dice(report), report),
-            _plot("bland-altman", agreement, _bland_altman(report), report),
-        ]
+        made = [_plot("dice", dice, _dice(report), report)]
+        if not report["partial"]:
+            made.append(_plot("bland-altman", agreement, _bland_altman(report), report))
     if any("missing from font" in str(warning.message) for warning in caught):
         warn("The font of the PDF figures lacks some letters of the names. Use the SVG figures.")
     return made

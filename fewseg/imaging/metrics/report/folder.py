@@ -62,6 +62,7 @@ def _page(report: Report, figures: list[Plot]) -> str:
     return environment.from_string(template).render(
         report=report,
         basis=tables.basis(report),
+        dice_word=tables.dice_word(report),
         tables=tables.tables(report),
         # As images, in which no script can run and no id can clash.
         figures=[(plot.caption, base64.b64encode(plot.svg).decode()) for plot in figures],
@@ -87,7 +88,10 @@ def write_report(report: Report, folder: Path) -> list[str]:
     with FileLock(folder / f"{_RECEIPTS}.lock"):
         require_room(folder)
         for name in reversed(FILES):
+            if name not in contents:
+                (folder / name).unlink(missing_ok=True)  # of an earlier report
+                continue
             append_line(folder / _RECEIPTS, _checksum(contents[name]))  # first, so that a crash orphans no file
             with atomic(folder / name) as draft:
                 draft.write_bytes(contents[name])
-    return [str(folder.absolute() / name) for name in FILES]
+    return [str(folder.absolute() / name) for name in FILES if name in contents]

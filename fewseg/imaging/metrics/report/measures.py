@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 import numpy as np
 
-from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.data.stacks import thumbnail
 from fewseg.imaging.geometry import Grid
 from fewseg.imaging.metrics.scores import CaseScore
@@ -18,16 +17,16 @@ VolumeUnit = Literal["ml", "mm²", "voxels"]
 
 
 class ClassMeasures(TypedDict):
-    """One class in one case. A lesion is a connected piece of it."""
+    """One class in one case. A lesion is a connected piece of it. Partial labels and undrawn classes give None."""
 
     surface_dice: float | None
-    true_volume: float
-    predicted_volume: float
-    lesions: int
+    true_volume: float | None
+    predicted_volume: float | None
+    lesions: int | None
     """In the truth."""
-    found: int
+    found: int | None
     """Those that a predicted piece matches."""
-    false: int
+    false: int | None
     """Predicted pieces that match none."""
 
 
@@ -38,7 +37,6 @@ class Measures:
     """Of classes 1, 2, ..."""
     finest_mm: float | None
     """The shortest step between two voxels."""
-    partly_labelled: bool
     thumbnail: str | None
     """Of a truth that is a single slice, by which to find the other slices of its scan."""
 
@@ -71,15 +69,15 @@ def _lesions(predicted: np.ndarray, present: np.ndarray) -> tuple[int, int, int]
 
 
 def measure_case(prediction: np.ndarray, truth: np.ndarray, grid: Grid, score: CaseScore) -> Measures:
-    """Of the class indices that gave `score`, leaving out voxels where `truth` is IGNORE."""
+    """Of the class indices that gave `score`."""
     from fewseg.imaging.planning.anatomy import class_boxes
 
-    if partly_labelled := bool(truth.max() == IGNORE):
-        known = truth != IGNORE
-        prediction, truth = prediction * known, truth * known
     size, unit = voxel_size(grid)
     boxes, classes = (class_boxes(prediction), class_boxes(truth)), []
     for index, surface_dice in enumerate(score.surface_dice, 1):
+        if score.partial or index in score.undrawn:
+            classes.append(cast(ClassMeasures, dict.fromkeys(ClassMeasures.__annotations__)))
+            continue
         around = [side[index] for side in boxes if index in side] or [(slice(0, 1),) * truth.ndim]
         box = tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*around, strict=True))
         predicted, present = prediction[box] == index, truth[box] == index
@@ -96,4 +94,4 @@ def measure_case(prediction: np.ndarray, truth: np.ndarray, grid: Grid, score: C
         )
     picture = thumbnail(truth.squeeze()[None]) if truth.shape.count(1) == 1 else None
     steps = [mm for mm, size in zip(grid.spacing or (), grid.shape, strict=False) if size > 1]
-    return Measures(unit, tuple(classes), min(steps, default=None), partly_labelled, picture)
+    return Measures(unit, tuple(classes), min(steps, default=None), picture)

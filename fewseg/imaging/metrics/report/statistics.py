@@ -182,7 +182,7 @@ def set_report(name: str, scores: Scores, rows: list[CaseRow], columns: Columns)
     figures = {key: columns[key] for key in (*SCORES, "true_volume")}
     figures["volume_error"] = columns["predicted_volume"] - figures["true_volume"]
     figures["relative_volume_error"] = columns.relative_volume_error()
-    lesions, found, false = (columns[key] for key in ("lesions", "found", "false"))
+    lesions, found, false = (np.nan_to_num(columns[key]) for key in ("lesions", "found", "false"))
     classes, patients = {}, columns.patients
     for index, (value, about) in enumerate(scores["classes"].items()):
         spreads = {key: spread(values[:, [index]], patients) for key, values in figures.items()}

@@ -43,7 +43,17 @@ def basis(report: Report) -> str:
     cases = counted(report["cases"], f"{report['split'] or ''} case".strip())
     patients = f" of {counted(report['patients'], 'patient')}" * (report["patients"] < report["cases"])
     absent = "".join(f"; {len(names)} more not scored, as {reason}" for reason, names in report["left_out"].items())
-    return f"{cases}{patients}{absent}."
+    marked = ", on the marked voxels of partial labels" * report["partial"]
+    return f"{cases}{patients}{marked}{absent}."
+
+
+def dice_word(report: Report) -> str:
+    return "Marked Dice" if report["partial"] else "Dice"
+
+
+def _key(report: Report, metric: str) -> str:
+    """A spreadsheet loses its notes, so there a score on partial labels has a name of its own."""
+    return f"marked_{metric}" if report["partial"] and metric in ("dice", "iou", "recall", "accuracy") else metric
 
 
 def size_word(report: Report) -> str:
@@ -51,7 +61,7 @@ def size_word(report: Report) -> str:
 
 
 def _heading(report: Report, metric: str) -> Cell:
-    name = {"dice": "Dice", "surface_dice": "Surface Dice"}.get(metric, metric.upper())
+    name = {"dice": dice_word(report), "surface_dice": "Surface Dice"}.get(metric, metric.upper())
     return name, "(%)" if metric in _SHARES else f"({report['unit']})"
 
 
@@ -81,16 +91,18 @@ def _how(report: Report, figures: str = "Mean ± standard deviation over cases")
 
 
 def _scores(report: Report, one: SetReport) -> Table:
-    metrics = "dice", "surface_dice", "hd95", "asd"
+    metrics = ("dice",) if report["partial"] else ("dice", "surface_dice", "hd95", "asd")
     named: list[tuple[str, Any]] = [(about["name"], about) for about in one["classes"].values()]
     named += [("Mean", one["mean"])] * (len(named) != 1)
     rows = [[(name,), (str(row["dice"]["cases"]),), *(_spread(row, key) for key in metrics)] for name, row in named]
+    header = [("Class",), ("Cases",), *(_heading(report, key) for key in metrics)]
+    if report["partial"]:
+        return Table("Overlap on marked voxels", _how(report), header, rows)
     legend = [_how(report), _tolerance(report)]
     if faults := sum(row["missed"] + row["spurious"] for row in one["rows"]):
         legend.append(f"Distances include the image's diagonal for {counted(faults, 'missed or spurious structure')}.")
     if others := len({row["case"] for row in one["rows"] if row["unit"] != report["unit"]}):
         legend.append(f"Surface Dice and distances leave out {counted(others, 'case')} of unknown spacing.")
-    header = [("Class",), ("Cases",), *(_heading(report, key) for key in metrics)]
     return Table("Overlap and surface distance", " ".join(filter(None, legend)), header, rows)
 
 
@@ -174,14 +186,20 @@ def _of_each_set(report: Report, *kinds: Callable[[Report, SetReport], Table]) -
             yield replace(made, title=f"{made.title} of {label}") if label else made
 
 
+def _overlaps(report: Report) -> list[Table]:
+    return [*_of_each_set(report, _scores), *([_paired(report, "dice")] if report["paired"] else [])]
+
+
 def tables(report: Report) -> list[Table]:
+    if report["partial"]:
+        return _overlaps(report)
     paired = [_paired(report, metric) for metric in COMPARED if report["paired"]]
     return [*_of_each_set(report, _scores), *paired, *_of_each_set(report, _detection, _volumes)]
 
 
 def terminal_view(report: Report) -> Iterator[RenderableType]:
     """The main tables; the page has the rest."""
-    for one in [*_of_each_set(report, _scores), *([_paired(report, "dice")] if report["paired"] else [])]:
+    for one in _overlaps(report):
         lines = [["\n".join(cell) for cell in row] for row in (one.header, *one.rows)]
         view = table(lines[0], lines[1:], one.title)
         view.collapse_padding, view.pad_edge = True, False
@@ -230,6 +248,7 @@ def scores_csv(report: Report) -> str:
     """A row for each class in each case, unrounded."""
     shared = {"tolerance": report["tolerance"], "split": report["split"]}
     rows = [{"predictions": one["name"], **row, **shared} for one in report["sets"] for row in one["rows"]]
+    rows = [{_key(report, key): cell for key, cell in row.items()} for row in rows]
     return csv_text(rows) if rows else ",".join(["predictions", *CaseRow.__annotations__, *shared]) + "\n"
 
 
@@ -239,7 +258,7 @@ def summary_csv(report: Report) -> str:
 
     def add(name: str, value: str | None, title: str, metric: str, figures: Mapping[str, Any]) -> None:
         unit = report["volume_unit"] if metric in ("true_volume", "volume_error", "limits_of_agreement") else None
-        row = {"predictions": name, "value": value and int(value), "name": title, "metric": metric}
+        row = {"predictions": name, "value": value and int(value), "name": title, "metric": _key(report, metric)}
         row |= {"unit": report["unit"] if metric in ("hd95", "asd") else unit}
         row |= {key: figures.get(key) for key in ("cases", "patients", "mean", "sd", "median")}
         row |= dict(zip(("q1", "q3"), figures.get("quartiles") or (None, None), strict=True))
@@ -250,7 +269,7 @@ def summary_csv(report: Report) -> str:
         parts: list[tuple[str | None, Any]] = [*one["classes"].items(), (None, one["mean"])]
         for value, about in parts:
             figures = {key: spread for key, spread in about.items() if isinstance(spread, dict) and "mean" in spread}
-            if found := about.get("detection"):
+            if not report["partial"] and (found := about.get("detection")):
                 figures["limits_of_agreement"] = {"interval": about["limits_of_agreement"]}
                 for key in ("sensitivity", "precision", "f1"):
                     figures[f"lesion_{key}"] = {"mean": found[key], "interval": found.get(f"{key}_interval")}
