@@ -34,3 +34,20 @@ def test_filters_that_match_nothing_say_so(monkeypatch):
     app = AppTest.from_string("from fewseg.dashboard.views import compare; compare.page()", default_timeout=60)
     app.query_params |= {"methods": "pict", "labelled-patients": "7"}
     assert "No row passes the filters" in texts(app.run())
+
+
+def test_a_choice_outlasts_its_widget_and_a_private_one_is_not_taken_from_the_address():
+    def script():
+        import streamlit as st
+
+        from fewseg.dashboard import controls
+
+        if st.checkbox("Drawn", True):
+            chosen = controls.slider("Slice", 9, 5, private=True), controls.page_of("Bins shown", 20, 8)
+            st.text(str([*chosen, controls.several("Rows", "abc", most=2), controls.number("Window", 4.0, 1.0)]))
+
+    app = AppTest.from_function(script, default_timeout=60)
+    app.query_params |= {"slice": "2", "bins-shown": "17", "rows": ["c", "a", "b"], "window": "nan"}
+    assert app.run().text[0].value == "[5, range(16, 20), ['c', 'a'], 4.0]" and len(app.toast) == 1
+    app.slider[0].set_value(7).run().checkbox[0].uncheck().run()
+    assert app.checkbox[0].check().run().text[0].value == "[7, range(16, 20), ['c', 'a'], 4.0]"
