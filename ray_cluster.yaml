@@ -7,7 +7,7 @@ idle_timeout_minutes: 5
 
 provider:
   type: aws
-  region: us-east-1
+  region: us-east-1 # Named again in head_start_ray_commands.
   cache_stopped_nodes: false # A stopped node would keep its cache of scans.
 
 auth:
@@ -46,10 +46,6 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
       <<: *node
 
-# MLFLOW_TRACKING_URI, MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD. `ray up` sends the Ray token itself.
-file_mounts:
-  ~/cluster.env: ~/.fewseg/cluster.env
-
 initialization_commands:
   - aws ecr get-login-password | docker login --username AWS --password-stdin REGISTRY
 
@@ -58,10 +54,13 @@ setup_commands: []
 head_setup_commands: []
 worker_setup_commands: []
 
+# The head fetches the MLFLOW_* variables itself: a file mount would put the password on every worker too.
 head_start_ray_commands:
   - ray stop
   - >-
-    set -a && . ~/cluster.env && RAY_AUTH_MODE=token ray start --head --port=6379 --dashboard-host=127.0.0.1
+    tracking=$(python -c 'import boto3; print(boto3.client("ssm", "us-east-1").get_parameter(
+    Name="/fewseg/tracking", WithDecryption=True)["Parameter"]["Value"])') &&
+    set -a && eval "$tracking" && RAY_AUTH_MODE=token ray start --head --port=6379 --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
 worker_start_ray_commands:
   - ray stop

@@ -9,6 +9,8 @@ RUN apt-get update \
 
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY fewseg /source/fewseg
+# For older cards or drivers: --build-arg PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cu126
+ARG PIP_EXTRA_INDEX_URL
 RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]' 'mlflow[auth]' \
     && rm -rf /source
 
@@ -23,8 +25,14 @@ ENV RAY_USAGE_STATS_ENABLED=0 \
     MLFLOW_UV_AUTO_DETECT=false \
     RAY_AUTH_MODE=token
 
+# GKE mounts the driver's libraries and tools here, and tells the container nothing of them.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
+    PATH=$PATH:/usr/local/nvidia/bin
+
 RUN useradd --create-home --uid 1000 fewseg
 USER 1000
+# `ray up` mounts its token under the HOME that the image states, and else under /root.
+ENV HOME=/home/fewseg
 WORKDIR /home/fewseg
 # Unless this file is in its home, Ray's head asks the cloud metadata addresses which cloud it is on.
 RUN echo '{}' > ray_bootstrap_config.yaml && mkdir --mode 700 .fewseg .ray

@@ -74,6 +74,16 @@ Resources:
         Statement: [{Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: [sts:AssumeRole]}]
       ManagedPolicyArns: [Ref: NodePolicy]
       Policies:
+        - PolicyName: track # Only the head talks to MLflow.
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:PutObject, s3:AbortMultipartUpload]
+                Resource: [Fn::Sub: "${Bucket.Arn}/artifacts/*"]
+              - Effect: Allow
+                Action: [ssm:GetParameter]
+                Resource: [Fn::Sub: "arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/fewseg/tracking"]
         - PolicyName: autoscale
           PolicyDocument:
             Version: "2012-10-17"

@@ -1,5 +1,5 @@
 # An autoscaling cluster for KubeRay 1.6 or later. Put your registry in place of REGISTRY, and create the
-# Secret `fewseg-stores` first. See docs/deploy.md.
+# Secrets `fewseg-tracking` and `fewseg-s3` first. See docs/deploy.md.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -24,8 +24,9 @@ spec:
             securityContext: &container
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}
-            envFrom: &secret
-              - secretRef: {name: fewseg-stores}
+            envFrom:
+              - secretRef: {name: fewseg-s3}
+              - secretRef: {name: fewseg-tracking} # Only the head talks to MLflow.
             env: # What the workers below add up to, so that a job that could never fit is refused.
               - {name: FEWSEG_CLUSTER_GPUS, value: "8"}
               - {name: FEWSEG_CLUSTER_CPUS, value: "48"}
@@ -48,7 +49,8 @@ spec:
             - name: ray
               image: REGISTRY/fewseg:0.3.0
               securityContext: *container
-              envFrom: *secret
+              envFrom:
+                - secretRef: {name: fewseg-s3}
               resources:
                 limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
 ---

@@ -5,6 +5,8 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -113,10 +115,32 @@ def test_the_roles_reach_only_their_own_bucket_and_instances(stack, launched):
         assert "*" not in action and "Delete" not in action
         assert "*" not in rule["Resource"] or action.startswith(("ec2:Describe", "ecr:GetAuthorizationToken"))
         assert not action.startswith("s3:") or "${Bucket.Arn}" in places
-        assert action != "s3:PutObject" or "/predictions/*" in places
+        assert action != "s3:PutObject" or "/predictions/*" in places or "/artifacts/*" in places
         assert not action.startswith("iam:") or (action == "iam:PassRole" and "WorkerRole" in places)
         if ":instance/" in places:
             assert set(rule["Condition"]["StringEquals"].values()) <= {launched["cluster_name"], "RunInstances"}
+
+
+def test_the_head_alone_gets_the_tracking_password_and_may_write_artifacts(launched, stack, kuberay, tmp_path):
+    parts = {name: json.dumps(part) for name, part in stack["Resources"].items()}
+    for right in ("/artifacts/*", "parameter/fewseg/tracking"):
+        assert [name for name, part in parts.items() if right in part] == ["HeadRole"]
+    assert not launched["file_mounts"], "Ray sends them to every node"
+    (workers,) = kuberay[0]["spec"]["workerGroupSpecs"]
+    assert "fewseg-tracking" in str(kuberay[0]["spec"]["headGroupSpec"]) and "fewseg-tracking" not in str(workers)
+
+    # The head's command, with stand-ins for boto3 and Ray.
+    (tmp_path / "boto3.py").write_text(
+        "class client:\n"
+        f"    def __init__(self, *where): assert where == ('ssm', {launched['provider']['region']!r})\n"
+        "    def get_parameter(self, Name, WithDecryption): return {'Parameter': {'Value': open('stored').read()}}"
+    )
+    (tmp_path / "python").symlink_to(sys.executable)
+    command = "ray() { printenv A B; }; PATH=.:$PATH; " + launched["head_start_ray_commands"][-1]
+    start = partial(subprocess.run, ["bash", "-c", command], cwd=tmp_path, capture_output=True, text=True)
+    assert "FileNotFoundError" in (failed := start()).stderr and failed.returncode
+    (tmp_path / "stored").write_text("A='http://store'\nB='pa$s word'\n")
+    assert start().stdout == "http://store\npa$s word\n"
 
 
 def test_the_compose_file_fits_its_schema(compose):
@@ -200,7 +224,9 @@ def test_the_image_is_not_root_calls_nowhere_and_copies_only_the_source():
     lines = (INFRA / "Dockerfile").read_text().replace("\\\n", " ").splitlines()
     steps = [words for line in lines if (words := shlex.split(line, comments=True))]
     variables = dict(pair.split("=") for verb, *pairs in steps if verb == "ENV" for pair in pairs)
-    assert variables == NO_CALLING_OUT | {"RAY_AUTH_MODE": "token"}
+    assert variables.items() >= (NO_CALLING_OUT | {"RAY_AUTH_MODE": "token"}).items()
+    assert "/usr/local/nvidia/lib64" in variables["LD_LIBRARY_PATH"].split(":"), "where GKE mounts the driver"
+    assert [[variables["HOME"]]] == [place for verb, *place in steps if verb == "WORKDIR"], "for Ray's mounts"
     assert [user for verb, *user in steps if verb == "USER"] == [["1000"]]
     copied = {source for verb, *paths in steps if verb == "COPY" for source in paths[:-1]}
     rules = [line for line in (INFRA / "Dockerfile.dockerignore").read_text().splitlines() if line[0] != "#"]
