@@ -54,7 +54,9 @@ class PseudoLabeller:
 
     def _label_case(self, segmenter: Segmenter, case: int) -> PseudoLabel:
         image = torch.from_numpy(self.pool.cases[case].image())
-        peaks = [slab.max(0) for slab in segmenter.probabilities(image)]
+        found_in_slabs = (slab.max(0) for slab in segmenter.probabilities(image))
+        # Off the GPU at once: a whole scan's peaks would take 12 bytes a voxel there.
+        peaks = [torch.return_types.max((values.cpu(), indices.byte().cpu())) for values, indices in found_in_slabs]
         labels = torch.cat([peak.indices.byte() for peak in peaks]).cpu().numpy()
         certainty = torch.cat([peak.values for peak in peaks]).cpu().numpy()
         found = np.count_nonzero(labels)
