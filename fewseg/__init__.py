@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fewseg.platform.commands import runs as runs
     from fewseg.platform.commands.checking import check as check
     from fewseg.platform.commands.demo import demo as demo
+    from fewseg.platform.commands.diagnosis import doctor as doctor
     from fewseg.platform.commands.exporting import export as export
     from fewseg.platform.commands.prediction import predict as predict
     from fewseg.platform.commands.suggestion import suggest as suggest
@@ -39,6 +40,7 @@ else:
         "check": "platform.commands.checking:check",
         "compare": "platform.sweeps.comparison:compare",
         "demo": "platform.commands.demo:demo",
+        "doctor": "platform.commands.diagnosis:doctor",
         "evaluate": "imaging.metrics.evaluation:evaluate",
         "export": "platform.commands.exporting:export",
         "jobs": "platform.on_ray.jobs",

@@ -26,6 +26,18 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("platform" if on_services else "rest"))
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu(count=1): needs that many GPUs, and is skipped without them")
+
+
+def pytest_runtest_setup(item):
+    if mark := item.get_closest_marker("gpu"):
+        from fewseg.trainers.gpus import usable
+
+        if usable() < (needed := mark.args[0] if mark.args else 1):
+            pytest.skip("needs a GPU" if needed == 1 else f"needs {needed} GPUs")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_home(tmp_path_factory):
     """No test reads or writes the user's own runs, tracking server or cluster."""

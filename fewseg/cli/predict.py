@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from operator import itemgetter
 from statistics import median
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 import typer
 
@@ -31,6 +31,7 @@ def predict(
     volumes: Annotated[bool, typer.Option("--volumes", help="Also write each class's volume to volumes.csv.")] = False,
     meshes: Annotated[bool, typer.Option("--meshes", help="Also write each class's surface.")] = False,
     review: Annotated[bool, typer.Option("--review", help="Also write review.html: overlays, worst first.")] = False,
+    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes a GPU if there is one.")] = "auto",
     address: options.Address = None,
     detach: options.Detach = False,
     as_json: Json = False,
@@ -43,6 +44,7 @@ def predict(
         inputs,
         out,
         ensemble=ensemble,
+        device=device,
         address=address,
         detach=detach,
         tta=tta,

@@ -6,12 +6,32 @@ from fewseg.platform.environment import redacted
 
 
 class Unreachable(FewsegError):
-    """The tracking store or S3 did not answer, or did not let us in. It may later."""
+    """The tracking store or S3 did not answer. It may later."""
+
+
+class Denied(FewsegError):
+    """The tracking store, S3 or a cluster answered, and did not let us in. Waiting will not change that."""
 
 
 def is_passing(error: BaseException | None) -> bool:
     """Whether the very same job may succeed later, so that `error` says nothing about its settings."""
-    return isinstance(error, Unreachable) or is_full_disk(error)
+    return isinstance(error, Unreachable | Denied) or is_full_disk(error)
+
+
+def is_denial(error: BaseException) -> bool:
+    """Whether a server turned down our credentials or their rights, in the words of MLflow, requests or botocore."""
+    inner = cause(error)
+    answer = getattr(inner, "response", None)
+    if isinstance(answer, dict):
+        status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = getattr(answer, "status_code", None)
+    return status in (401, 403) or getattr(inner, "error_code", None) in ("UNAUTHENTICATED", "PERMISSION_DENIED")
+
+
+def failure(error: BaseException, message: str) -> FewsegError:
+    """`message`, as the kind of fault that the failed request `error` was."""
+    return (Denied if is_denial(error) else Unreachable)(message)
 
 
 def explained(error: BaseException) -> str:

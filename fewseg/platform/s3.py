@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
@@ -15,7 +15,7 @@ from fewseg.console import track
 from fewseg.errors import FewsegError
 from fewseg.files import after_a_move, atomic, digest, home, require_paths
 from fewseg.platform.environment import redacted, stay_on_the_machine
-from fewseg.platform.faults import Unreachable
+from fewseg.platform.faults import Denied, Unreachable, failure, is_denial
 
 THREADS = 8
 TRIES = 3
@@ -49,6 +49,12 @@ def check_form(place: object) -> None:
     """Refuse a malformed s3:// URL before it is stored anywhere: it may hold a secret."""
     if is_s3(place):
         parse(str(place))
+
+
+def endpoint() -> str | None:
+    """The store that the environment names in place of AWS's own."""
+    names = "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "MLFLOW_S3_ENDPOINT_URL"
+    return next(filter(None, map(os.environ.get, names)), None)
 
 
 def listing(url: str) -> list[Entry]:
@@ -165,6 +171,23 @@ def names(prefix: str) -> list[PurePosixPath]:
         return [_below(entry.key, key, prefix) for entry in _list(client, bucket, key) if entry.key != key]
 
 
+def require_writable(prefix: str) -> None:
+    """Refuse a prefix that we may not write to. It begins an upload and takes it back, so no object is left."""
+    bucket, key = parse(prefix)
+    place = {"Bucket": bucket, "Key": str(PurePosixPath(key, ".fewseg"))}
+    with _connection(prefix) as client:
+        try:
+            upload = client.create_multipart_upload(**place)["UploadId"]
+        except client.exceptions.ClientError as error:
+            if is_denial(error):
+                raise Denied(
+                    f"These credentials may not write to {prefix}. Choose another place, or get the right."
+                ) from None
+            return  # any other fault is for the real uploads to meet
+        with suppress(client.exceptions.ClientError):
+            client.abort_multipart_upload(**place, UploadId=upload)
+
+
 @contextmanager
 def _connection(url: str) -> Iterator[Any]:
     stay_on_the_machine()
@@ -172,18 +195,18 @@ def _connection(url: str) -> Iterator[Any]:
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-    endpoint = os.environ.get("MLFLOW_S3_ENDPOINT_URL") if "AWS_ENDPOINT_URL" not in os.environ else None
     config = Config(connect_timeout=10, retries={"mode": "standard"}, max_pool_connections=4 * THREADS)
     try:
-        yield boto3.session.Session().client("s3", endpoint_url=endpoint, config=config)
+        yield boto3.session.Session().client("s3", endpoint_url=endpoint(), config=config)
     except NoCredentialsError:
         raise FewsegError(
             f"No credentials for {url}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; "
             "to use this machine's EC2 instance role, set AWS_EC2_METADATA_DISABLED=false."
         ) from None
     except (BotoCoreError, ClientError, boto3.exceptions.Boto3Error) as error:
-        raise Unreachable(
-            f"Cannot use {url}: {redacted(error)}\nCheck the bucket's name, the credentials and AWS_ENDPOINT_URL."
+        raise failure(
+            error,
+            f"Cannot use {url}: {redacted(error)}\nCheck the bucket's name, the credentials and AWS_ENDPOINT_URL.",
         ) from None
 
 

@@ -8,6 +8,7 @@ lineage       whom an earlier model has learnt from, and a split that respects i
 data_check    a data set as `train` would see it
 runtime       the device, its precision and its limits
 gpus          which GPUs PyTorch can use, and what to install if none
+graph_check   the CUDA graph against the eager step, for `doctor`
 cpu_convolutions  mends to torch's 3D kernels on a CPU
 workers       what several workers share
 losses        losses as pure functions

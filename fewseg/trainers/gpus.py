@@ -56,6 +56,10 @@ def wasted() -> bool:
     return not usable() and not hidden() and bool(cards())
 
 
+def refusal() -> str:
+    return f"The device is 'cuda'. {why_none()} Or choose the device 'cpu'."
+
+
 def why_none() -> str:
     """The reason that no GPU is `usable`, and the mend."""
     if hidden():

@@ -41,7 +41,7 @@ class Runtime:
     def choose(cls, device: Device = "auto", precision: Precision = "auto") -> "Runtime":
         check_device(device)
         if device == "cuda" and not gpus.usable():
-            raise FewsegError(f"The device is 'cuda'. {gpus.why_none()} Or choose the device 'cpu'.")
+            raise FewsegError(gpus.refusal())
         place = _working_gpu() if device != "cpu" and has_gpu() else torch.device("cpu")
         return cls(place, _computes_in_bf16(place) if precision == "auto" else precision == "bf16")
 

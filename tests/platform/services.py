@@ -5,9 +5,11 @@ import os
 import secrets
 import socket
 import sys
+import threading
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 
@@ -112,3 +114,34 @@ def head_command(gcs, address, cpus):
     options += ["--min-worker-port=0", "--max-worker-port=0", f"--ray-client-server-port={free_port()}"]
     options += [f"--num-cpus={cpus}", "--num-gpus=0", "--object-store-memory=100000000", "--disable-usage-stats"]
     return sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", *options
+
+
+@contextmanager
+def answering(status, body=b""):
+    """A server on loopback that gives every request one answer. A test may change its `status` and `body`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # boto3 waits a second for the "100 Continue" that 1.0 lacks
+
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            server.requests.append((self.command, self.path))
+            self.send_response(server.status)
+            self.send_header("Content-Length", len(server.body))
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(server.body * (self.command != "HEAD"))
+
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.status, server.body, server.requests = status, body, []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

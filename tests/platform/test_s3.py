@@ -99,3 +99,10 @@ def test_a_set_in_s3_is_checked_as_its_folder_is(prefix, phantoms, cli, tmp_path
     done = cli("check", f"{prefix} 5%41?#", "--out", tmp_path, "--json")
     reports = json.loads(done.stdout), check(f"{prefix} 5%41?#", out=tmp_path), check(phantoms, out=tmp_path)
     assert [(report["labelled"], report["unlabelled"], report["problems"]) for report in reports] == [(6, 4, [])] * 3
+
+
+def test_asking_whether_a_prefix_is_writable_leaves_nothing(prefix, calls):
+    s3.require_writable(prefix)
+    assert calls == ["CreateMultipartUpload", "AbortMultipartUpload"]
+    assert s3.names(prefix) == []
+    assert "Uploads" not in boto3.Session().client("s3").list_multipart_uploads(Bucket="data")

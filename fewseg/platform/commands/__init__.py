@@ -6,5 +6,6 @@ checking     `check`
 exporting    `export`
 suggestion   `suggest`
 runs         `runs list`, `show` and `delete`
+diagnosis    `doctor`
 demo         `demo`
 """

@@ -22,4 +22,4 @@ def export(model: str | Path, format: str, out: str | Path) -> Export:
         >>> fewseg.export("model", "monai", "bundle")["script"]
         'bundle/scripts/segment.py'
     """
-    return export_model(load_model(model), format.lower(), local_output(out))
+    return export_model(load_model(model, "cpu"), format.lower(), local_output(out))

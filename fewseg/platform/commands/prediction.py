@@ -26,6 +26,7 @@ from fewseg.trainers.inference.predict import (
     predict_each,
 )
 from fewseg.trainers.lineage import learnt_of
+from fewseg.trainers.runtime import Device, check_device
 
 Place = str | Path
 
@@ -43,6 +44,7 @@ def predict(
     out: Place,
     *,
     ensemble: bool = False,
+    device: Device = "auto",
     address: str | None = None,
     detach: Literal[False] = False,
     **options: Unpack[PredictKeywords],
@@ -54,6 +56,7 @@ def predict(
     out: Place,
     *,
     ensemble: bool = False,
+    device: Device = "auto",
     address: str | None = None,
     detach: Literal[True],
     **options: Unpack[PredictKeywords],
@@ -65,6 +68,7 @@ def predict(
     out: Place,
     *,
     ensemble: bool = False,
+    device: Device = "auto",
     address: str | None = None,
     detach: bool,
     **options: Unpack[PredictKeywords],
@@ -75,6 +79,7 @@ def predict(
     out: Place,
     *,
     ensemble: bool = False,
+    device: Device = "auto",
     address: str | None = None,
     detach: bool = False,
     **options: Unpack[PredictKeywords],
@@ -89,6 +94,7 @@ def predict(
         inputs: Scans, folders of them, or s3:// prefixes. For a scan in memory, see `Model.predict`.
         out: A folder or an s3:// prefix. Nothing in it is overwritten.
         ensemble: For a model of `train(folds=...)`: label with the mean of its folds' models, which takes longer.
+        device: "cuda", "cpu", or "auto" for a GPU if there is one.
         address: A Ray cluster to spread the scans over, as http://HOST:8265. By default `RAY_ADDRESS`.
         detach: With a cluster, return as soon as it has accepted the job.
         **options: How to label, and what else to write: the keys of `PredictKeywords`.
@@ -107,24 +113,28 @@ def predict(
     out = _absolute(out)
     if ensemble and isinstance(model, Model):
         raise FewsegError("An ensemble needs the model by name. Give its run id, URI or folder.")
+    check_device(device)
+    if device != "auto" and isinstance(model, Model):
+        raise FewsegError("A loaded model has its device already. Give `device` to fewseg.load_model instead.")
     if address := jobs.destination(address, detach):
         if isinstance(model, Model):
             raise FewsegError("A cluster needs the model by name. Give its run id, URI or folder.")
         if not s3.is_s3(out):
             Path(out).mkdir(parents=True, exist_ok=True)  # the cluster must find it, or it is not a shared disk
         name = models.folded_run(model) if ensemble else _portable(model)
-        arguments = {"model": name, "inputs": places, "out": out, "ensemble": ensemble, **options}
+        arguments = {"model": name, "inputs": places, "out": out, "ensemble": ensemble, "device": device, **options}
         job = jobs.submit("predict", arguments, address=address, detach=detach, tracked=models.is_tracked(name))
         return cast(Predictions | DetachedPrediction, job)
 
-    loaded = model if isinstance(model, Model) else models.load_ensemble(model) if ensemble else _load(model)
+    here: Device = "auto" if device == "cuda" and cluster_address() else device  # a cluster's head may have no GPU
+    loaded = model if isinstance(model, Model) else (models.load_ensemble if ensemble else _load)(model, here)
     with _writing_to(out) as path:
         remote = (out, lambda name: s3.local(f"{out}/{name}")) if s3.is_s3(out) else (None, None)
         folder = out_folder(path, loaded, chosen, *remote)
         if cluster_address():
             from fewseg.platform.on_ray.prediction import spread
 
-            records = spread(loaded, places, folder, chosen)
+            records = spread(loaded, places, folder, chosen, device)
         else:
             items = find_scans(map(s3.local, places), loaded.plan.channels)
             records = predict_each(loaded, items, folder, chosen)
@@ -132,10 +142,10 @@ def predict(
     return _renamed(result, str(path), out) if s3.is_s3(out) else result
 
 
-def _load(name: Place) -> Model:
+def _load(name: Place, device: Device) -> Model:
     """With whom it has learnt from, so that `evaluate` can tell; for a model of format 1, its run says."""
     folder = models.model_folder(name)
-    model = Model.load(folder)
+    model = Model.load(folder, device)
     return replace(model, learnt=learnt_of(folder, unlabelled=False) or model.learnt)
 
 
@@ -181,6 +191,7 @@ def _writing_to(out: str) -> Iterator[Path]:
             raise FewsegError(f"The cluster cannot see {out}. Give --out a shared disk or an s3:// prefix.")
         yield Path(out)
         return
+    s3.require_writable(out)
     with tempfile.TemporaryDirectory(dir=home()) as name:
         folder = Path(name)
         standing_in = [folder / name for name in s3.names(out)]

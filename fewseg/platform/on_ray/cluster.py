@@ -28,6 +28,7 @@ from fewseg.platform.on_ray import internals
 from fewseg.platform.signals import shielding_children
 from fewseg.platform.tracking import store
 from fewseg.settings import read_settings
+from fewseg.trainers import gpus
 
 EMBEDDED = "FEWSEG_EMBEDDED_RAY"  # set for everything in an embedded cluster
 
@@ -71,6 +72,8 @@ def worker_resources(workers: int, device: str = "auto") -> dict[str, float]:
     name = "GPU" if device == "cuda" or (device == "auto" and most["GPU"]) else "CPU"
     # On the user's own machine, workers may outnumber the cores.
     least = min(1, fraction(most["CPU"] / workers)) if ours else 1
+    if ours and device == "cuda" and not most["GPU"]:
+        raise FewsegError(gpus.refusal())
     if workers > most[name] and not (ours and name == "CPU"):
         mend = ", or use CPUs with --set device=cpu" if name == "GPU" else ""
         hint = "" if ours else f" If it autoscales, state its limit in FEWSEG_CLUSTER_{name}S there."
@@ -177,7 +180,9 @@ def embedded() -> Iterator[None]:
         with variables(lasting), internals.on_loopback(), internals.under_a_new_token():
             try:
                 with shielding_children(), internals.without_cloud_lookup(scratch):
-                    _init(address="local", include_dashboard=False, runtime_env={"env_vars": workers})
+                    # Left to itself, Ray counts the driver's GPUs, which this PyTorch may be unable to use.
+                    options = {"num_gpus": gpus.usable(), "runtime_env": {"env_vars": workers}}
+                    _init(address="local", include_dashboard=False, **options)
                 servers = set(psutil.Process().children()) - others
                 yield
             finally:

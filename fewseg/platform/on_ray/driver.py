@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train import RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
 from fewseg.console import say, warn
@@ -76,8 +76,12 @@ def _on_workers(
                 train_loop_config=config,
                 torch_config=Rendezvous(backend="nccl" if gpu else "gloo", folder=storage),
                 scaling_config=ScalingConfig(num_workers=spec.workers, use_gpu=gpu, resources_per_worker={**resources}),
-                # Ray would silently resume a name that it has seen.
-                run_config=RunConfig(name=f"fewseg-{folder.name}-{attempt}", storage_path=storage),
+                run_config=RunConfig(
+                    name=f"fewseg-{folder.name}-{attempt}",  # Ray would silently resume a name that it has seen
+                    storage_path=storage,
+                    # This loop retries, and says so. Ray's type hints are still those of Train V1.
+                    failure_config=FailureConfig(max_preemption_failures=0),  # type: ignore[call-arg]
+                ),
             )
             seen = _relay(_in_background(trainer), reports, folder, reporter)
             if "finished" in seen:

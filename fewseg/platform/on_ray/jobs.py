@@ -16,6 +16,7 @@ import fewseg
 from fewseg.console import say
 from fewseg.errors import FewsegError, unknown
 from fewseg.platform.environment import in_worker, jobs_address, redacted, stay_on_the_machine, variables
+from fewseg.platform.faults import Denied
 from fewseg.platform.tracking import store
 from fewseg.trust import trust_variable
 
@@ -279,7 +280,7 @@ def _connection(address: str | None) -> Iterator[Any]:
             client = JobSubmissionClient(address)
         yield client
     except AuthenticationError:
-        raise FewsegError(
+        raise Denied(
             f"The cluster at {redacted(address)} wants its token, and got none or another. "
             "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH to a file that holds it."
         ) from None

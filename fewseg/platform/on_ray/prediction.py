@@ -20,23 +20,28 @@ from fewseg.platform.on_ray.report_queue import pack, unpack
 from fewseg.trainers.inference.model import Model
 from fewseg.trainers.inference.out_folder import OutFolder, Receipt, plain
 from fewseg.trainers.inference.predict import Failure, PredictOptions, label_scan
-from fewseg.trainers.runtime import reuse_freed_memory
+from fewseg.trainers.runtime import Device, reuse_freed_memory
 from fewseg.trust import trust_modules, trusted_modules
 
 Record = Receipt | Failure
 
 
-def spread(model: Model, places: Sequence[str], out: OutFolder, options: PredictOptions) -> list[Record]:
+def spread(
+    model: Model, places: Sequence[str], out: OutFolder, options: PredictOptions, device: Device
+) -> list[Record]:
     """As `predict_each`, for the scans in `places`."""
     with cluster.connected(), tempfile.TemporaryDirectory(dir=home()) as scratch:
+        gpus = int(device != "cpu" and cluster.capacity()["GPU"] > 0)
+        if device == "cuda" and not gpus:
+            raise FewsegError("The device is 'cuda', and the cluster can have no GPU. Leave out --device.")
         for place in places:
             cluster.check_data(place)
         items = find_scans(map(s3.local, places), model.plan.channels)
         jobs.accept(scans=len(items))
         say(f"Spreading {len(items)} scans over the cluster.")
         model.save(Path(scratch, "model"))
-        job = _Job(tuple(places), ray.put(pack(Path(scratch, "model"))), frozenset(trusted_modules()))
-        gpus = int(cluster.capacity()["GPU"] > 0)
+        packed = ray.put(pack(Path(scratch, "model")))
+        job = _Job(tuple(places), packed, frozenset(trusted_modules()), "cuda" if gpus else "cpu")
         task = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=10)(_predict)
         records: dict[int, Record] = {}
         pending: dict[Any, int] = {}
@@ -67,13 +72,14 @@ class _Job:
     places: tuple[str, ...]
     model: ray.ObjectRef
     trusted: frozenset[str]
+    device: Device
 
 
 @lru_cache(maxsize=1)
 def _opened(job: _Job) -> tuple[Model, list[Input]]:
     trust_modules(job.trusted)
     with tempfile.TemporaryDirectory(dir=home()) as scratch:
-        model = Model.load(unpack(ray.get(job.model), Path(scratch), "model"))
+        model = Model.load(unpack(ray.get(job.model), Path(scratch), "model"), job.device)
     return model, find_scans(map(s3.local, job.places), model.plan.channels)
 
 

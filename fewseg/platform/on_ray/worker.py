@@ -6,7 +6,7 @@ import socket
 import tempfile
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -23,8 +23,9 @@ from fewseg.errors import FewsegError
 from fewseg.files import home, is_full_disk
 from fewseg.platform import s3
 from fewseg.platform.environment import stay_on_the_machine
-from fewseg.platform.faults import Unreachable
+from fewseg.platform.faults import Unreachable, is_passing
 from fewseg.platform.on_ray.report_queue import pack, unpack
+from fewseg.trainers import gpus
 from fewseg.trainers.engine.reporting import Reporter, Stopped
 from fewseg.trainers.job import run_job, steps_within
 from fewseg.trainers.lineage import FACTS
@@ -32,6 +33,8 @@ from fewseg.trainers.methods import register_method
 from fewseg.trust import trust_modules
 
 POST_SECONDS = 0.5
+# Asking Ray whether a node will be taken back makes the workers wait for each other, so it is done seldom.
+PREEMPTION_STEPS = 100
 
 
 def work(config: dict[str, Any]) -> None:
@@ -61,7 +64,7 @@ def work(config: dict[str, Any]) -> None:
                 if first:
                     ray.get(reports.post.remote("finished", {"steps": steps}))
                 return
-            reporter = _QueueReporter(reports) if first else Reporter()
+            reporter = _QueueReporter(reports) if first else _SpotReporter()
             result = run_job(
                 spec,
                 scratch,
@@ -78,12 +81,26 @@ def work(config: dict[str, Any]) -> None:
         except (FewsegError, OSError) as error:
             lasting = isinstance(error, FewsegError) and not isinstance(error, Unreachable)
             if lasting or is_full_disk(error):  # another try would end the same way
-                ray.get(reports.post.remote("refused", FewsegError(str(error)) if lasting else error))
+                ray.get(reports.post.remote("refused", error if is_passing(error) else FewsegError(str(error))))
             raise
 
 
-class _QueueReporter(Reporter):
-    """Passes the first worker's reports on. It waits for nothing, so the step never does."""
+class _SpotReporter(Reporter):
+    """Asks for one checkpoint when Ray has notice that a worker's node will be taken back."""
+
+    _warned = _unsaved = False
+
+    def stepped(self, step: int) -> None:
+        if step % PREEMPTION_STEPS == 0 and not self._warned:  # every worker gets the same answer
+            self._warned = self._unsaved = ray.train.get_preemption_info() is not None
+
+    def should_save(self) -> bool:
+        unsaved, self._unsaved = self._unsaved, False
+        return unsaved
+
+
+class _QueueReporter(_SpotReporter):
+    """Passes the first worker's reports on. It waits for no answer, so the step never does."""
 
     def __init__(self, reports: Any) -> None:
         self._reports = reports
@@ -95,6 +112,7 @@ class _QueueReporter(Reporter):
         self._reports.post.remote("started", facts)
 
     def stepped(self, step: int) -> None:
+        super().stepped(step)
         if time.monotonic() < self._next_post:
             return
         self._next_post = time.monotonic() + POST_SECONDS
@@ -142,11 +160,18 @@ class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
     """Ray's own also destroys the process group at the end, without which a worker may abort as it exits."""
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        # Failing here would pass for a lost worker. Over gloo, one that cannot use its GPU gets to say why.
+        if backend_config.backend == "nccl" and not all(worker_group.execute(_has_nccl)):
+            backend_config = replace(backend_config, backend="gloo")
         addresses = worker_group.execute(_use_the_nodes_interface)
         if not all(ip_address(address).is_loopback for address in addresses):
             return super().on_start(worker_group, backend_config)
         meeting = Path(backend_config.folder, uuid.uuid4().hex)
         return worker_group.execute(_meet, backend_config.backend, meeting, backend_config.timeout_s)
+
+
+def _has_nccl() -> bool:
+    return torch.distributed.is_nccl_available() and gpus.usable() > 0
 
 
 def _use_the_nodes_interface() -> str:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from fewseg.errors import FewsegError
 from fewseg.files import home, require_paths
@@ -14,6 +14,7 @@ from fewseg.platform.tracking import store
 
 if TYPE_CHECKING:
     from fewseg.trainers.inference.model import Model
+    from fewseg.trainers.runtime import Device
 
 FORMS = "a model's folder, a run's name or id, runs:/RUN/model, models:/NAME/VERSION or models:/NAME@ALIAS"
 _SCHEMES = "runs:", "models:"
@@ -28,12 +29,13 @@ class Registration(TypedDict):
     """The URI that names this version."""
 
 
-def load_model(model: str | Path) -> "Model":
+def load_model(model: str | Path, device: Literal["auto", "cpu", "cuda"] = "auto") -> "Model":
     """Load a trained model. Only its weights and JSON are read; no code that came with it runs.
 
     Args:
         model: A model's folder or s3:// prefix, a run's name or the start of its id, runs:/RUN/model,
             models:/NAME/VERSION or models:/NAME@ALIAS.
+        device: Where it predicts: "cuda", "cpu", or "auto" for a GPU if there is one.
 
     Returns:
         The model, whose `predict` labels arrays and images.
@@ -45,14 +47,14 @@ def load_model(model: str | Path) -> "Model":
     folder = model_folder(model)
     from fewseg.trainers.inference.model import Model
 
-    return Model.load(folder)
+    return Model.load(folder, device)
 
 
-def load_ensemble(model: str | Path) -> "Model":
+def load_ensemble(model: str | Path, device: "Device" = "auto") -> "Model":
     """The model of `train --folds`, with its folds' models to label in its place."""
     run_id = folded_run(model)
     folds = results.finished_scores(run_id)["cross_validation"]["folds"]
-    return replace(load_model(run_id), folds=tuple(map(load_model, folds)))
+    return replace(load_model(run_id, device), folds=tuple(load_model(fold, device) for fold in folds))
 
 
 def folded_run(model: str | Path) -> str:

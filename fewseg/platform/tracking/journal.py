@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fewseg.console import say, warn
-from fewseg.platform.faults import reason
+from fewseg.platform.faults import is_denial, reason
 from fewseg.platform.registry import logged
 from fewseg.platform.tracking.store import artifact_repository, is_refusal
 
@@ -42,6 +42,8 @@ class Journal:
         self._status = "RUNNING"
         self._model_id: str | None = None
         self._abandoned, self._deadline = False, 0.0
+        self.denial: str | None = None
+        """What the store said, for as long as it does not let us in."""
         self._sender = threading.Thread(target=self._deliver_until_closed, daemon=True)
         self._sender.start()
 
@@ -66,7 +68,7 @@ class Journal:
             self._deliver()
 
     def close(self, patience: float) -> bool:
-        """Wait until all is delivered, or the store has been down for `patience` seconds more; True if delivered."""
+        """Wait until all is delivered or denied, or the store is down for `patience` seconds; True if delivered."""
         self._deadline = time.monotonic() + patience
         self._closing.set()
         try:
@@ -98,14 +100,14 @@ class Journal:
             except Exception as error:  # whatever it is, the training must go on
                 if not down:
                     warn(f"The tracking store takes no results ({reason(error)}). They are kept until it does.")
-                down = True
-                if closing and time.monotonic() > self._deadline:
+                down, self.denial = True, reason(error) if is_denial(error) else None
+                if closing and (self.denial or time.monotonic() > self._deadline):
                     return
                 time.sleep(ROUND_SECONDS)
                 continue
             if down:
                 say("The tracking store is back, and up to date.")
-            down = False
+            down, self.denial = False, None
             if closing:
                 return
 

@@ -16,7 +16,7 @@ from filelock import FileLock
 from fewseg.errors import FewsegError
 from fewseg.files import DATABASE, atomic, home
 from fewseg.platform.environment import redacted, stay_on_the_machine
-from fewseg.platform.faults import Unreachable, cause, reason
+from fewseg.platform.faults import cause, failure, reason
 from fewseg.platform.tracking import embedded
 
 if TYPE_CHECKING:
@@ -136,9 +136,10 @@ def asking(what: str) -> Iterator["MlflowClient"]:
             raise embedded.explained(inner, database()) from None
         if is_refusal(error):
             raise FewsegError(f"The tracking store at {where} has no {what}: {redacted(error)}") from None
-        raise Unreachable(
+        raise failure(
+            error,
             f"Cannot get {what} from the tracking store at {where}: {reason(error)}\n"
-            "Check that it is running, MLFLOW_TRACKING_URI, and MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+            "Check that it is running, MLFLOW_TRACKING_URI, and MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD.",
         ) from None
 
 

@@ -24,7 +24,7 @@ from fewseg.errors import FewsegError
 from fewseg.files import atomic
 from fewseg.platform import results
 from fewseg.platform.environment import in_job, redacted
-from fewseg.platform.faults import Unreachable, is_passing
+from fewseg.platform.faults import Denied, Unreachable, failure, is_passing, reason
 from fewseg.platform.signals import Interrupted
 from fewseg.platform.tracking import store
 from fewseg.platform.tracking.journal import Journal
@@ -103,6 +103,11 @@ class Run:
                 delivered = self.journal.close(PATIENCE_SECONDS if patient else BRIEF_PATIENCE_SECONDS)
         finally:
             self._lock.release()
+        if self.journal.denial and status == "FINISHED":  # on a cluster, the job must not pass for a success
+            raise Denied(
+                f"The tracking store denies us ({self.journal.denial}), so part of this run is only in {self.folder} "
+                f"on {results.host()}. Mend the credentials or their rights; `fewseg resume {self.id}` there sends it."
+            )
         if not (noted and delivered) and status != "FAILED":
             warn(f"The tracking store lacks part of this run. Once it is back, `fewseg resume {self.id}` sends it.")
 
@@ -151,6 +156,13 @@ def start(
             if time.monotonic() >= deadline:
                 raise
             time.sleep(5)
+    if not parent:
+        try:
+            _require_files(client, run_id)
+        except FewsegError:
+            with suppress(FewsegError), store.asking(f"run {run_id}") as client:
+                client.delete_run(run_id)
+            raise
     run = Run(client, run_id)
     run.log_params(params or {})
     run.log_tags(kind=kind)  # only now is it listed, so no list has a run without its settings
@@ -167,6 +179,8 @@ def reopen(run_id: str) -> Run:
             f"if that machine is gone, try again in {results.LOST_AFTER_SECONDS // 60} minutes."
         )
     with store.asking(f"run {run_id}") as client:
+        if not record["parent"]:
+            _require_files(client, run_id)
         run = Run(client, run_id)
     run.log_tags(**_owner(), error="")
     run.journal.write("status", status="RUNNING")
@@ -182,6 +196,21 @@ def close_lost() -> None:
             if results.is_lost(run_id, run.data.tags) and client.get_run(run_id).info.status == "RUNNING":
                 client.set_tag(run_id, "fewseg.error", results.LOST)
                 client.set_terminated(run_id, "FAILED")
+
+
+def _require_files(client: "MlflowClient", run_id: str) -> None:
+    """A store may take a run and not its files, which go elsewhere. Find that out before the work, not after it."""
+    if store.is_embedded():
+        return
+    try:
+        client.log_dict(run_id, _owner(), "started.json")
+    except Exception as error:  # each kind of artifact store has errors of its own
+        raise failure(
+            error,
+            f"The tracking store at {redacted(store.tracking_uri())} takes no files, so the results would be lost: "
+            f"{reason(error)}\nThis machine, or the server if it passes files on, needs the right to write to the "
+            "experiment's artifact location.",
+        ) from None
 
 
 def _owner() -> dict[str, Any]:

@@ -42,18 +42,18 @@ class Pace:
         step = build_step(spec, data, runtime)
         step.sampler.advance(0)
         runner = Runner(step, spec.graph)
-        labelled = _seconds_each(lambda: runner(False), runtime, trial_seconds / 2)
+        labelled = seconds_each(lambda: runner(False), runtime, trial_seconds / 2)
         if not data.unlabelled:
             unlabelled = labelled
         elif type(step.method).between is Method.between:
-            unlabelled = _seconds_each(lambda: runner(True), runtime, trial_seconds / 2)
+            unlabelled = seconds_each(lambda: runner(True), runtime, trial_seconds / 2)
         else:  # Its losses may need what `between` does.
             unlabelled = 1.85 * labelled
 
         segmenter = Segmenter(step.method.teacher, plan, runtime)
         window = torch.zeros(plan.channels, *[4] * (plan.dims == 2), *plan.patch)
         views = len(segmenter.views)
-        voxel = _seconds_each(lambda: [*segmenter.probabilities(window)], runtime, 0) / (views * window[0].numel())
+        voxel = seconds_each(lambda: [*segmenter.probabilities(window)], runtime, 0) / (views * window[0].numel())
         voxel /= workers.count()
 
         def passed(shapes: list[tuple[int, ...]]) -> int:
@@ -88,7 +88,7 @@ class Pace:
         return steps + labelling + self.validation * spec.scoring.validations * (1 - done / spec.steps) + self.closing
 
 
-def _seconds_each(call: Callable[[], object], runtime: Runtime, seconds: float) -> float:
+def seconds_each(call: Callable[[], object], runtime: Runtime, seconds: float) -> float:
     """The mean time of `call` once it is warm, over `seconds` or a little more. All workers call it equally often."""
     for _ in range(STEPS_BEFORE_CAPTURE if runtime.on_gpu else 1):
         call()

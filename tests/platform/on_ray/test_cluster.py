@@ -1,13 +1,17 @@
 """Decisions about a cluster, against a description of one."""
 
+from unittest.mock import Mock
+
 import pytest
 import ray
 import yaml
 
 from fewseg import FewsegError
 from fewseg.platform.environment import cluster_address, jobs_address, variables
-from fewseg.platform.on_ray import cluster, job_entry
+from fewseg.platform.on_ray import cluster, job_entry, prediction, worker
 from fewseg.platform.tracking import store
+from tests.trainers.jobs import tiny_spec, train
+from tests.trainers.machines import pretend_machine
 
 
 @pytest.fixture
@@ -78,3 +82,40 @@ def test_a_name_that_ray_would_rewrite_is_refused(monkeypatch):
     changes = {"RAY_ADDRESS": "127.0.0.1:1", "MLFLOW_EXPERIMENT_NAME": "costs $HOME"}
     with variables(changes), pytest.raises(FewsegError, match="begin a variable"), cluster.connected():
         pass
+
+
+@pytest.mark.parametrize(("cuda", "count"), [("13.0", 2), (None, 0)])
+def test_an_embedded_cluster_has_the_gpus_that_torch_can_use(nodes, monkeypatch, tmp_path, cuda, count):
+    nodes += [4]
+    pretend_machine(monkeypatch, tmp_path, [8.6, 8.6], 580, cuda)
+    monkeypatch.setattr(ray, "init", started := Mock())
+    monkeypatch.setattr(cluster, "_shut_down", Mock())
+    with cluster.embedded():
+        assert started.call_args.kwargs["num_gpus"] == count
+        if not count:
+            with pytest.raises(FewsegError, match=r"pip install torch==\S+cu130"):
+                cluster.worker_resources(2, "cuda")
+
+
+def test_workers_without_nccl_still_meet_and_so_can_say_what_is_wrong(monkeypatch, tmp_path):
+    pretend_machine(monkeypatch, tmp_path, [8.6], 580, None)
+    monkeypatch.setattr(worker, "_use_the_nodes_interface", lambda: "127.0.0.1")
+    monkeypatch.setattr(worker, "_meet", meet := Mock())
+    group = Mock(execute=lambda function, *arguments: [function(*arguments)])
+    worker._Backend().on_start(group, worker.Rendezvous(backend="nccl"))
+    assert meet.call_args.args[0] == "gloo"
+
+
+def test_notice_of_a_preemption_brings_one_checkpoint_at_once(phantoms, monkeypatch, tmp_path):
+    monkeypatch.setattr(worker, "PREEMPTION_STEPS", 2)
+    monkeypatch.setattr(ray.train, "get_preemption_info", Mock(side_effect=[None, "notice"]))
+    reporter = worker._SpotReporter()
+    reporter.checkpointed = Mock()
+    train(tiny_spec(phantoms, "supervised", steps=8), tmp_path, reporter)
+    assert [call.args[0] for call in reporter.checkpointed.call_args_list] == [4, 8]
+
+
+def test_a_prediction_on_a_gpu_is_refused_by_a_cluster_without_one(nodes, monkeypatch):
+    monkeypatch.setattr(ray, "is_initialized", lambda: True)
+    with pytest.raises(FewsegError, match="can have no GPU"):
+        prediction.spread(Mock(), [], Mock(), Mock(), "cuda")

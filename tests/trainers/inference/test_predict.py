@@ -25,6 +25,7 @@ from fewseg.trainers.networks.unet import UNetOptions
 from tests.imaging.io.rtstruct.series import oblique_series
 from tests.trainers.data.test_sampling import plan_for
 from tests.trainers.inference.test_inference import CLASSES, RUNTIME, Threshold
+from tests.trainers.machines import pretend_machine
 
 GRID = Grid.plain((16, 16, 16), (1, 1, 1))
 
@@ -180,3 +181,17 @@ def test_an_rtstruct_holds_the_label_map_and_is_known_as_a_prediction(tmp_path, 
     (tmp_path / "data/labels").mkdir()
     shutil.copy(contours, tmp_path / "data/labels")
     assert open_dataset(tmp_path / "data").model_labelled == ("a",)
+
+
+def test_the_device_can_be_chosen(scans, tmp_path, monkeypatch):
+    folder = Path(__file__).parents[1] / "stored/format-1/model"
+    pretend_machine(monkeypatch, tmp_path, [8.6], 580, "13.0")  # whose GPU fails at any use
+    assert fewseg.predict(folder, scans, tmp_path / "out", device="cpu", force=True)["outputs"]
+    with pytest.raises(fewseg.FewsegError, match="has its device already"):
+        fewseg.predict(fewseg.load_model(folder, "cpu"), scans, tmp_path / "out", device="cuda")
+    with pytest.raises(fewseg.FewsegError, match="Unknown device 'gpu'"):
+        fewseg.predict(folder, scans, tmp_path / "out", device="gpu")
+    monkeypatch.undo()
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(fewseg.FewsegError, match="The device is 'cuda'"):
+        fewseg.predict(folder, scans, tmp_path / "out", device="cuda")

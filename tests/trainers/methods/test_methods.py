@@ -99,7 +99,7 @@ def test_every_network_is_fit_for_a_graph_in_bf16(data, tmp_path, network):
     assert all(parameter.grad.isfinite().all() for parameter in loop.step.parameters)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("patch", PATCHES)
 @pytest.mark.parametrize(
     ("name", "network"),
