@@ -15,7 +15,7 @@ from fewseg.imaging.data.splits import HELD_OUT
 from fewseg.imaging.io.sources import Source, files_of
 from fewseg.trainers.lineage import learnt_of
 
-_LISTED_LAYOUTS = "CSV manifest", "SSL4MIS"
+_CLOSED_LAYOUTS = "CSV manifest", "SSL4MIS", "radiotherapy export"
 _LONGEST_NAME = 100
 
 
@@ -40,9 +40,9 @@ class Contents:
     def read(cls, root: Path, settings: DataSettings, model: Path | None) -> Self:
         """Split as a training that starts from `model` would split it."""
         listing = list_cases(root, needs_labels=False)
-        if listing.layout in _LISTED_LAYOUTS:
+        if listing.layout in _CLOSED_LAYOUTS:
             raise FewsegError(
-                f"{root} has the {listing.layout} layout, whose lists would not name a new label. "
+                f"{root} has the {listing.layout} layout, which has no place for a new label. "
                 "Serve a folder with the scans in images/, and any labels in labels/."
             )
         learnt = model and learnt_of(model, root)

@@ -21,6 +21,7 @@ from fewseg.imaging.phantom import NAMES
 from fewseg.platform.ui import uploads
 from fewseg.platform.viewer.storing import HISTORY
 from tests.imaging.conftest import put_series  # noqa: F401
+from tests.imaging.io.rtstruct.series import oblique_series, square, structure_set
 
 CLASSES = list(NAMES[1:])
 
@@ -240,4 +241,12 @@ def test_nothing_outside_the_folder_is_served_or_written(served, data, drawn, se
 def test_a_mistake_is_refused_before_serving(served, data, options, message):
     (data / "manifest.csv").write_text("image,label\nimages/synthetic_001.nii.gz,\n")
     with pytest.raises(FewsegError, match=message), served(**{"data": data} | options):
+        pass
+
+
+def test_a_radiotherapy_export_is_refused(served, tmp_path):
+    """A label saved beside its folders would make it another layout, in which its structure sets do not count."""
+    series = oblique_series(tmp_path / "export/a", np.zeros((3, 8, 8), np.int16))
+    structure_set(series / "RS.dcm", series, {"GTV": [square(1, 2, 2, 3)]})
+    with pytest.raises(FewsegError, match="radiotherapy export layout"), served(data=series.parent):
         pass

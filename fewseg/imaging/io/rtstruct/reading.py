@@ -46,7 +46,10 @@ def _points(contour: Any) -> np.ndarray:
 
 
 def _volumes(header: Any) -> tuple[dict[int, str], dict[int, list[Any]]]:
-    """The name and the contours of each ROI, by its label value; but for markers and lines, which enclose nothing."""
+    """The name and the contours of each ROI that encloses something, by its label value.
+
+    Templates list ROIs that nobody went on to draw, so an empty one does not say that its class is absent.
+    """
     drawn: dict[int, list[Any]] = defaultdict(list)
     for item in header.ROIContourSequence:
         drawn[int(item.ReferencedROINumber)] += item.get("ContourSequence") or ()
@@ -54,7 +57,7 @@ def _volumes(header: Any) -> tuple[dict[int, str], dict[int, list[Any]]]:
     shift = max(0, 1 - min(rois, default=1))  # some programs count from 0, which is the background
     names, contours = {}, {}
     for number, roi in rois.items():
-        if not drawn[number] or any(contour.ContourGeometricType in _CLOSED for contour in drawn[number]):
+        if any(contour.ContourGeometricType in _CLOSED for contour in drawn[number]):
             names[number + shift], contours[number + shift] = str(roi.get("ROIName") or number), drawn[number]
     return names, contours
 
@@ -112,8 +115,7 @@ def _read(path: Path, grid: Grid, rois: tuple[str, ...] | None) -> Stored:
     if not grid.oriented:
         raise FormatError("its contours are in patient mm, and its scan has no place in the patient. Give it as DICOM.")
     every, contours = _volumes(_header(path))
-    # Templates list ROIs that nobody went on to draw, so an empty one does not say that its class is absent.
-    names = {value: name for value, name in _chosen(every, rois).items() if contours[value]}
+    names = _chosen(every, rois)
     drawn = {value: _slices(name, contours[value], grid) for value, name in names.items()}
 
     def size(value: int) -> int:

@@ -159,10 +159,18 @@ def test_overlapping_rois_must_be_named_and_then_the_smaller_wins(tmp_path, seri
     assert names == ("GTV", "PTV") and np.array_equal(labels["a"], boxes((2, 2, 2, 8), (1, 4, 4, 4)))
     assert np.array_equal(learnt(tmp_path, classes=["PTV"])[1]["a"], boxes((1, 2, 2, 8)))
     assert np.array_equal(learnt(tmp_path, classes={"target": "*TV"})[1]["a"], boxes((1, 2, 2, 8)))
-    assert "named 'iso'. It has 'BODY'" in open_dataset(tmp_path, DataSettings(classes=["Iso"])).problems[0]
+    for name in ("iso", "not drawn"):
+        assert f"named {name!r}. It has 'BODY'" in open_dataset(tmp_path, DataSettings(classes=[name])).problems[0]
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "cord": 1, "gtv": 2}}))
     assert np.array_equal(learnt(tmp_path)[1]["a"], boxes((1, 8, 8, 5), (2, 4, 4, 4)))
     assert np.array_equal(learnt(tmp_path, classes=[2])[1]["a"], boxes((1, 4, 4, 4)))
+
+
+def test_an_empty_roi_is_not_taken_for_an_absent_class(tmp_path, series):
+    structure_set(tmp_path / "labels/a.dcm", series, PLAN)
+    structure_set(tmp_path / "labels/b.dcm", oblique_series(tmp_path / "images/b", noise(1)), PLAN | {"Cord": []})
+    (problem,) = open_dataset(tmp_path, DataSettings(classes=["GTV", "Cord"])).problems
+    assert "Cord in b" in problem and "data.undrawn" in problem
 
 
 def test_it_finds_its_series_by_reference_and_refuses_another(tmp_path, series):
