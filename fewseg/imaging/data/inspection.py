@@ -126,5 +126,5 @@ class Inspector:
             results[index] = facts | stale[index]
         if readable := {keys[index]: results[index] for index in stale if "problem" not in results[index]}:
             self._cached |= readable
-            write_cached(self._file, self._cached)
+            write_cached(self._file, dict(sorted(self._cached.items())))  # whichever were asked for first
         return results
