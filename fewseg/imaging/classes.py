@@ -78,6 +78,12 @@ class ClassTable(Settings):
         return table[np.ascontiguousarray(indices)]
 
 
+def members_of(choice: Choice | None) -> list[int | str]:
+    """Every value and name that a choice of classes mentions."""
+    groups = choice.values() if isinstance(choice, dict) else choice or ()
+    return [member for group in groups for member in (group if isinstance(group, list) else [group])]
+
+
 def runs(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The value and the length of each run of equal voxels."""
     ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), len(flat) - 1)[: len(flat)]

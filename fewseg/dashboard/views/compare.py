@@ -113,7 +113,7 @@ def _leaderboard(rows: list[Row], records: list[Record]) -> list[Row]:
     lines = [[*cells, link] for cells, link in zip(reports.cells(shown), ["In MLflow", *links], strict=True)]
     tops = leaderboard.best(rows)
     best = [number for number, row in enumerate(wanted) if row in tops]
-    parts.table("Leaderboard", lines, text=range(lines[0].index("Dice")), best=best, height=460)
+    parts.table("Leaderboard", lines, text=range(lines[0].index(reports.dice_heading(shown))), best=best, height=460)
     passed_over = bool(best) and any(row["labelled_only"] for row in shown)
     parts.note(reports.legend(shown) + " Bold: the best of the rows whose method was really used." * passed_over)
     notes = reports.notes(shown)
@@ -138,9 +138,11 @@ def _running(ids: list[str]) -> None:
         data = record["data"] or ""
         title = record["name"] if data in record["name"] else f"{data}: {record['name']}"
         name = parts.swatch(colour, parts.mlflow_link(record, title))
-        dice = parts.number(record["metrics"].get("validation/dice"), 100)
+        metric = overview.validation_metric(record)
+        dice = parts.number(record["metrics"].get(metric), 100)
+        dice = dice if metric == "validation/dice" else f"{dice} on marked voxels"
         lines.append([name, bar, "scoring" if left == 0 else left and timedelta(seconds=round(left)), dice])
-        traces += details.curves(title, [record["id"]], "validation/dice", "step", colour)
+        traces += details.curves(title, [record["id"]], metric, "step", colour)
     parts.heading("Running now", level=3)
     listed, drawn = st.columns([3, 2])
     with listed:

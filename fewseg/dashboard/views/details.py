@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from fewseg.dashboard import charts, controls, parts, style
+from fewseg.imaging.metrics.scores import dice_name
 from fewseg.platform.results import Record
 from fewseg.platform.tracking import reports
 from fewseg.platform.tracking.leaderboard import Row
@@ -56,7 +57,10 @@ def curves(name: str, run_ids: Sequence[str], metric: str, along: str, colour: s
     traces = []
     for number, run_id in enumerate(run_ids):
         points = overview.curve(run_id, metric)
-        x, y = [p[along] for p in points], [p["value"] * (100 if "validation/dice" in metric else 1) for p in points]
+        x, y = (
+            [p[along] for p in points],
+            [p["value"] * (100 if metric.startswith("validation") else 1) for p in points],
+        )
         look = {"mode": "lines" if len(points) > 3 else "lines+markers", "line.width": 2 if len(run_ids) == 1 else 1.4}
         traces.append(charts.line(name, x, y, colour, legendgroup=name, showlegend=number == 0, **look))
     return traces
@@ -65,9 +69,11 @@ def curves(name: str, run_ids: Sequence[str], metric: str, along: str, colour: s
 def _learning(charted: dict[str, Row], by_id: Mapping[str, Record]) -> None:
     trainings = {name: overview.trainings(row, by_id) for name, row in charted.items()}
     firsts = [by_id[run_ids[0]] for run_ids in trainings.values() if run_ids]
-    names = {"validation/dice": "Validation Dice (%)"}
+    scored = overview.validation_metric(firsts[0]) if firsts else "validation/dice"
+    title = f"Validation {dice_name(scored != 'validation/dice')}"
+    names = {scored: f"{title} (%)"}
     for value, about in next(iter(charted.values()))["classes"].items():
-        names[f"validation/dice/{value}"] = f"Validation Dice, {about['name']} (%)"
+        names[f"{scored}/{value}"] = f"{title}, {about['name']} (%)"
     for key in sorted({key for record in firsts for key in record["metrics"] if key.startswith("loss/")}):
         names[key] = f"Loss, {key.removeprefix('loss/')}"
     names["images_per_second"] = "Images a second"
@@ -97,7 +103,7 @@ def _label_count(charted: dict[str, Row], rows: list[Row]) -> None:
         traces.append(charts.line(name, list(points), dice, colour, error_y=spread, **{"marker.size": 9}))
     counts = sorted({row["labelled"] for row in rows})
     axis = {"type": "log", "tickvals": counts}
-    title = f"{rows[0]['split'].capitalize().replace('_', '-')} Dice (%)"
+    title = f"{rows[0]['split'].capitalize().replace('_', '-')} {dice_name(rows[0]['partial'])} (%)"
     charts.show(
         "label count", traces, "Labelled patients", title, 380, xaxis=axis, showlegend=True, legend=charts.LEGEND_ABOVE
     )
@@ -119,7 +125,8 @@ def _cases(charted: dict[str, Row]) -> None:
         look = {"boxpoints": "all", "jitter": 0.5, "pointpos": 0, "hoveron": "points", "line": {"width": 1.2}}
         traces.append(box | look | {"marker": {"color": colour, "size": 5}})
     height = min(110 + 60 * len(traces), 400)
-    charts.show("cases", traces, "Dice of each case (%)", "", height, yaxis=charts.RANKED, showlegend=False)
+    title = f"{reports.dice_heading(list(charted.values()))} of each case (%)"
+    charts.show("cases", traces, title, "", height, yaxis=charts.RANKED, showlegend=False)
     parts.note("A point for each case, averaged over classes and seeds; point at one for its name.")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import streamlit as st
 
 from fewseg.dashboard import charts, parts, runs, style
+from fewseg.imaging.metrics.scores import MARKED_DICE, dice_name
 from fewseg.platform.results import Record
 from fewseg.platform.tracking import studies
 
@@ -39,7 +40,9 @@ def _study(record: Record) -> None:
     study = studies.get_study(record["id"])
     best, trials = study["best"], study["trials"]
     ended = sum(trial["state"] in ("COMPLETE", "PRUNED", "FAIL") for trial in trials)
-    found = f" Trial {best['number']} is best, with a validation Dice of {100 * best['dice']:.2f}%." if best else ""
+    score = f"validation {dice_name(study['partial'])}"
+    found = f" Trial {best['number']} is best, with a {score} of {100 * best['dice']:.2f}%." if best else ""
+    found += f" {MARKED_DICE}" * study["partial"]
     states = {"RUNNING": " It is running.", "KILLED": " It was stopped; repeat its command to go on."}
     state = states.get(study["status"], "")
     with st.container(horizontal=True, vertical_alignment="center"):

@@ -17,7 +17,7 @@ from fewseg.imaging.data.dataset import read_case
 from fewseg.imaging.data.inspection import voxel_digest
 from fewseg.imaging.data.traits import Traits, traits_of
 from fewseg.imaging.geometry import Scan
-from fewseg.imaging.metrics.scores import Scores, score_case, summarise
+from fewseg.imaging.metrics.scores import Metrics, Scores, dice_name, score_case, summarise
 from fewseg.imaging.render import viewing
 from fewseg.imaging.render.meshes import volumes
 from fewseg.platform.registry.models import load_model
@@ -44,6 +44,7 @@ class Subject:
     identity: Hashable
     """Tells it from the other scans of the visit."""
     upload: uploads.UploadedScan | None = None
+    undrawn: tuple[int, ...] = ()
 
     @cached_property
     def _known(self) -> dict[tuple[str, str], Any]:
@@ -82,7 +83,8 @@ class Subject:
     def report(self, run_id: str) -> Scores:
         assert self.truth is not None
         if (run_id, "report") not in self._known:
-            score = score_case(self.segmented(run_id), self.truth, self.scan.grid.spacing, len(self.classes))
+            spacing, classes = self.scan.grid.spacing, len(self.classes)
+            score = score_case(self.segmented(run_id), self.truth, spacing, classes, undrawn=self.undrawn)
             self._known[run_id, "report"] = summarise([(self.name, "", score)], self.classes)
         return self._known[run_id, "report"]
 
@@ -138,9 +140,10 @@ def _pick_models(records: list[Record]) -> dict[str, Record]:
 
 
 def _held_out(record: Record) -> Subject | None:
-    splits = [split for split in ("validation", "test") if f"final/{split}/dice" in record["metrics"]]
+    splits = overview.scored_splits(record)
     with st.sidebar:
-        split, titles = "validation", {split: split.capitalize() for split in splits}
+        split = "validation"
+        titles = {one: one.capitalize() + " (partial labels)" * marked for one, marked in splits.items()}
         if len(splits) > 1:
             split = controls.select("Cases", titles, partial(st.radio, horizontal=True))
         cases = {case: f"{case} ({100 * dice:.1f})" for case, dice in overview.case_dice(record["id"], split).items()}
@@ -153,8 +156,8 @@ def _held_out(record: Record) -> Subject | None:
 
     def read() -> Subject:
         classes = _model(record["id"]).classes
-        scan, truth = read_case(overview.case_named(overview.dataset_of(record), name), classes)
-        return Subject(name, scan, truth, classes, identity)
+        case = overview.case_named(overview.dataset_of(record), name)
+        return Subject(name, *read_case(case, classes), classes, identity, undrawn=case.undrawn)
 
     return visit.cached("held-out subject", identity, read, "Reading the case")
 
@@ -261,8 +264,8 @@ def _slices(
         if truth is None:
             captions.append((title, f"estimated Dice {100 * subject.estimate(run_id).dice:.0f}"))
         else:
-            dice = subject.report(run_id)["mean"]["dice"]
-            captions.append((title, "" if dice is None else f"Dice {100 * dice:.1f}"))
+            dice = (report := subject.report(run_id))["mean"]["dice"]
+            captions.append((title, "" if dice is None else f"{dice_name(report['partial'])} {100 * dice:.1f}"))
     viewer.show_slices(slices, captions, f"{digest(subject.identity)} {plane}", slices.key_slice(labels[0]))
 
 
@@ -280,13 +283,15 @@ def _legend(classes: ClassTable, layer: str) -> None:
 
 def _scores(subject: Subject, models: dict[str, str]) -> None:
     reports = {title: subject.report(run_id) for title, run_id in models.items()}
-    unit = next(iter(reports.values()))["unit"]
-    lines: list[list[object]] = [[f"Dice in % / HD95 in {unit}", "Mean", *subject.classes.names[1:]]]
-    for title, report in reports.items():
-        scores = [report["mean"], *report["classes"].values()]
-        lines.append(
-            [title, *(s["hd95"] if s["dice"] is None else f"{100 * s['dice']:.1f} / {s['hd95']:.1f}" for s in scores)]
-        )
+    first = next(iter(reports.values()))
+    heading = "Marked Dice in %, on partial labels" if first["partial"] else f"Dice in % / HD95 in {first['unit']}"
+    lines: list[list[object]] = [[heading, "Mean", *subject.classes.names[1:]]]
+
+    def cell(scores: Metrics) -> str | None:
+        distance = "" if scores["hd95"] is None else f" / {scores['hd95']:.1f}"
+        return None if scores["dice"] is None else f"{100 * scores['dice']:.1f}{distance}"
+
+    lines += [[title, *map(cell, [one["mean"], *one["classes"].values()])] for title, one in reports.items()]
     parts.table("Scores of this case", lines)
 
 

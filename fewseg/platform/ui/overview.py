@@ -69,6 +69,18 @@ def stopped(records: Sequence[Record]) -> list[Record]:
     return list(filter(results.can_resume, outside))
 
 
+def validation_metric(record: Record) -> str:
+    """The key of a run's validation curve."""
+    marked = f"{results.scores_key('validation', True)}/dice"
+    return marked if marked in record["metrics"] else "validation/dice"
+
+
+def scored_splits(record: Record) -> dict[str, bool]:
+    """The splits that a run has closing scores of, and whether their labels are partial. Whole ones win."""
+    options = ((split, partial) for split in ("validation", "test") for partial in (True, False))
+    return dict(one for one in options if f"final/{results.scores_key(*one)}/dice" in record["metrics"])
+
+
 def curve(run_id: str, metric: str) -> list[dict[str, float]]:
     """The `step`, `seconds` and `value` of each time that `metric` was logged."""
     logged = results.history(run_id, [metric, "seconds"])

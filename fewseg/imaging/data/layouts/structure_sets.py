@@ -1,10 +1,10 @@
 """Structure sets name the series that they were drawn on, and hold more ROIs than anybody wants as classes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from fewseg.imaging.classes import Choice, segment_key
+from fewseg.imaging.classes import Choice, members_of, segment_key
 from fewseg.imaging.data.layouts.listing import Entry, Listing
 from fewseg.imaging.io.finding import list_scans
 from fewseg.imaging.io.rtstruct.files import drawn_as_contours, label_anchor, scan_anchor, structure_sets
@@ -54,8 +54,7 @@ def with_structure_sets(listing: Listing) -> Listing:
 
 def wanted_rois(choice: Choice | None, names: Mapping[int, str]) -> tuple[str, ...] | None:
     """The names that `data.classes`, or else dataset.json, asks for; None if it takes reading every ROI to know."""
-    groups: Iterable = (choice.values() if isinstance(choice, dict) else choice) if choice else names
-    members = [member for group in groups for member in (group if isinstance(group, list) else [group]) if member]
+    members = [member for member in members_of(choice or [*names]) if member]
     wanted = [member if isinstance(member, str) else names.get(member, "") for member in members]
     return tuple(map(segment_key, wanted)) if wanted and all(wanted) else None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from statistics import median
 
-from fewseg.imaging.classes import ClassTable, is_background, is_unmarked, name_for, segment_key
+from fewseg.imaging.classes import ClassTable, is_background, is_unmarked, members_of, name_for, segment_key
 from fewseg.imaging.data.inspection import Facts
 from fewseg.imaging.data.label_checks import values_of
 from fewseg.imaging.data.layouts.listing import Entry
@@ -35,11 +35,6 @@ def _filling(facts: Facts, value: int) -> tuple[float, str]:
 def _marking(facts: Facts, unmarked: int) -> Marking:
     share, form = _filling(facts, unmarked)
     return "slices" if form == "slices" else "scribbles" if share >= _MOST else "regions"
-
-
-def _members(choice: object) -> list[object]:
-    groups = choice.values() if isinstance(choice, dict) else choice if isinstance(choice, list) else None
-    return [choice] if groups is None else [member for group in groups for member in _members(group)]
 
 
 class Recognition:
@@ -106,7 +101,7 @@ class Recognition:
 
     def _is_unmarked(self, value: int) -> bool:
         """Whether a value fills the room between strokes or slices that show both background and a class."""
-        name, picked = self._names.get(value, ""), {segment_key(str(one)) for one in _members(self._settings.classes)}
+        name, picked = self._names.get(value, ""), {segment_key(str(one)) for one in members_of(self._settings.classes)}
         if is_background(name) or is_unmarked(name) or picked & {str(value), segment_key(name or name_for(value))}:
             return False
         holders = {case: facts for case, facts in self._facts.items() if value in facts["values"]}
