@@ -72,10 +72,14 @@ def _is_blurred(array: np.ndarray, values: list[int]) -> bool:
         solid.update(values_in(corner[filled]))
         if len(solid) >= max(3, len(values) / 2):
             return False
-    # Strokes may be as thin as a fringe, but have the same value on either side.
-    steps = runs(array.ravel("K"))[0]
-    thin = np.isin(steps[1:-1], list(solid), invert=True)
-    return bool(np.count_nonzero(thin & (steps[:-2] == steps[2:])) <= 0.8 * np.count_nonzero(thin))
+
+    def between_equals(axis: int) -> bool:
+        steps = runs(np.moveaxis(array, axis, -1).ravel())[0]
+        thin = np.isin(steps[1:-1], list(solid), invert=True)
+        return bool(np.count_nonzero(thin & (steps[:-2] == steps[2:])) > 0.8 * np.count_nonzero(thin))
+
+    # A stroke or a lone slice may be as thin as a fringe, but has the same value on either side.
+    return not any(map(between_equals, range(3)))
 
 
 def read_label(source: Readable, onto: Grid | None = None, *, drawn: bool = True) -> LabelMap:
