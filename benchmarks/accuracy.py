@@ -43,21 +43,24 @@ class Run:
         return runs / "-".join(map(str, vars(self).values())).replace(",", "").replace(" ", "-")
 
 
-def train(run: Run, data: Path, runs: Path) -> None:
+def train_into(folder: Path, source: Path, split: str, **options: Any) -> None:
+    """One run on one thread, which leaves its outcome in result.json."""
     import torch
 
     from fewseg.trainers.job import Reporter, run_job
     from fewseg.trainers.spec import resolve_spec
 
     torch.set_num_threads(1)
-    path, labelled, _ = TASKS[run.task]
-    settings = {"scoring.plain": True, "scoring.test": run.split == "test"}
-    spec = resolve_spec(
-        data / path, preset=run.preset, method=run.method, labelled=labelled, seed=run.seed, settings=settings
-    )
-    outcome = run_job(spec, run.folder(runs), Reporter())
-    with atomic(run.folder(runs) / "result.json") as draft:
+    spec = resolve_spec(source, settings={"scoring.plain": True, "scoring.test": split == "test"}, **options)
+    outcome = run_job(spec, folder, Reporter())
+    with atomic(folder / "result.json") as draft:
         draft.write_text(json.dumps(outcome | {"cpu_seconds": time.process_time()}))
+
+
+def train(run: Run, data: Path, runs: Path) -> None:
+    path, labelled, _ = TASKS[run.task]
+    options = {"preset": run.preset, "method": run.method, "labelled": labelled, "seed": run.seed}
+    train_into(run.folder(runs), data / path, run.split, **options)
 
 
 def _cell(values: list[float]) -> str:

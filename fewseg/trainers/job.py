@@ -105,7 +105,7 @@ def run_job(
         "warmup_start": progress.warmup_start,
         "basis": dataset.basis,
         "advised_folds": None if spec.network.start_from else advised_folds(dataset, spec.data),
-        "warnings": shrunk + _warnings(loop, dataset, scores["validation"]),
+        "warnings": shrunk + _warnings(loop, scores["validation"]),
     }
 
 
@@ -142,7 +142,7 @@ def _keeps_best(spec: JobSpec, dataset: Dataset, progress: Progress) -> bool:
     return _collapsed(progress) or (dataset.held_out and len(patients) >= _PATIENTS_TO_CHOOSE_ON)
 
 
-def _warnings(loop: Loop, dataset: Dataset, validation: dict[str, Any]) -> list[str]:
+def _warnings(loop: Loop, validation: dict[str, Any]) -> list[str]:
     spec, progress, found = loop.spec, loop.progress, []
     if _collapsed(progress):
         found.append(
@@ -159,7 +159,7 @@ def _warnings(loop: Loop, dataset: Dataset, validation: dict[str, Any]) -> list[
         reason = "the teacher never fitted the labelled cases; train for more steps"
         found.append(
             f"{spec.method.name} trained on the labelled cases alone: "
-            f"{reason if dataset.unlabelled else 'the data has no unlabelled case'}."
+            f"{reason if loop.sampler.unlabelled else 'the data has no unlabelled case'}."
         )
     if loop.runner.failure:
         found.append(f"The step ran eagerly, as its capture in a CUDA graph failed: {loop.runner.failure}")

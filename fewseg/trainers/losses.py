@@ -9,6 +9,7 @@ from fewseg.imaging.classes import IGNORE
 from fewseg.trainers.workers import total
 
 LossKind = Literal["dice", "ce", "both"]
+PseudoLossKind = Literal[LossKind, "tempered"]
 
 _SMOOTH = 1e-5
 
@@ -62,11 +63,23 @@ def consistency_loss(logits: Tensor, target: Tensor) -> Tensor:
     return (probabilities(logits) - target).square().mean()
 
 
-def soft_dice_loss(logits: Tensor, target: Tensor) -> Tensor:
-    """The Dice loss against `target` probabilities: each class's squared difference, relative to its size."""
+def tempered_dice_loss(logits: Tensor, target: Tensor, coverage: float) -> Tensor:
+    """The Dice loss against a teacher's probabilities, for patches that each hold `coverage` of a scan.
+
+    Plain Dice makes much of a few voxels that the teacher found in error, so a floor is added to each class's size.
+    Where the teacher found none, the student should follow it in a small patch; in a whole scan it has more likely
+    missed the structure.
+    """
     p, q = probabilities(logits).flatten(2), target.flatten(2)
-    overlap, sizes = total(torch.stack([(p * q).sum((0, 2)), (p.square() + q.square()).sum((0, 2))]))
-    return 1 - ((2 * overlap + _SMOOTH) / (sizes + _SMOOTH)).mean()
+    overlap, predicted, actual = total(torch.stack([part.sum((0, 2)) for part in (p * q, p.square(), q.square())]))
+    floor = actual[1:].mean() / 2 + 3e-3 * actual.sum() + _SMOOTH
+    return 1 - ((2 * overlap + (1 - coverage) * floor) / (predicted + actual + floor)).mean()
+
+
+def pseudo_label_loss(logits: Tensor, labels: Tensor, kind: PseudoLossKind, coverage: float) -> Tensor:
+    if kind == "tempered":
+        return tempered_dice_loss(logits, one_hot(labels, logits.shape[1]), coverage)
+    return segmentation_loss(logits, labels, kind)
 
 
 def overlaps(prediction: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -6,4 +6,6 @@ survival    how much of a class outlasts resampling
 intensity   CT windows
 appearance  whether scans stand one way up, and how varied they are
 anatomy     which classes are one piece, or belong to one side
+scribbles   growing strokes into regions
+filling     rough shapes from partial labels, to plan by
 """

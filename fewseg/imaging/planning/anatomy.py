@@ -26,13 +26,8 @@ def connected_pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pieces, np.bincount(pieces[mask])[1:]
 
 
-def lone_pieces(labels: np.ndarray) -> Boxes | None:
-    """For each class present, its box as (2, 3) shares of the scan; None unless it is one piece but for specks.
-
-    Partial labels show no shape, and give None.
-    """
-    if labels.max() == IGNORE:
-        return None
+def lone_pieces(labels: np.ndarray) -> Boxes:
+    """For each class present, its box as (2, 3) shares of the scan; None unless it is one piece but for specks."""
     around = bounding_box(labels)
     drawn, corner = labels[around], [part.start for part in around]
     found: Boxes = {}
@@ -43,26 +38,24 @@ def lone_pieces(labels: np.ndarray) -> Boxes | None:
     return found
 
 
-def single_organs(cases: Sequence[tuple[str, Boxes | None]], flat: bool) -> tuple[int, ...]:
+def single_organs(cases: Sequence[tuple[str, Boxes]], flat: bool) -> tuple[int, ...]:
     """The classes that can be trusted to be one piece, given each case's patient and `lone_pieces`.
 
     A few scans may each hold one lesion by chance. So a class must also keep its place from patient to patient, as an
     organ does; or, if there is one patient, be too large for a lesion. `flat` scans have no depth to judge by.
     """
 
-    whole = [(patient, pieces) for patient, pieces in cases if pieces is not None]
-
     def meet(a: np.ndarray | None, b: np.ndarray | None) -> bool:
         return a is not None and b is not None and bool((np.minimum(a[1], b[1]) > np.maximum(a[0], b[0])).all())
 
     def trusted(index: int) -> bool:
-        boxes = [pieces[index] for _, pieces in whole if index in pieces]
+        boxes = [pieces[index] for _, pieces in cases if index in pieces]
         if any(box is None for box in boxes):
             return False
-        pairs = [meet(a.get(index), b.get(index)) for (one, a), (other, b) in combinations(whole, 2) if one != other]
+        pairs = [meet(a.get(index), b.get(index)) for (one, a), (other, b) in combinations(cases, 2) if one != other]
         return bool(np.mean(pairs) >= 0.5 if pairs else np.ptp(np.array(boxes), axis=1)[:, int(flat) :].max() >= 0.4)
 
-    return tuple(filter(trusted, sorted({index for _, pieces in whole for index in pieces})))
+    return tuple(filter(trusted, sorted({index for _, pieces in cases for index in pieces})))
 
 
 @dataclass(frozen=True)

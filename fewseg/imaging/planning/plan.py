@@ -53,6 +53,9 @@ class PlanSettings(Settings):
     scans all stand one way up, else all."""
     turns: bool | None = None
     """Whether training may turn slices by quarter-turns."""
+    grow_scribbles: bool = True
+    """Whether strokes are grown into regions before training, and all that lies behind a background stroke becomes
+    background. Turn it off if a slice that you drew on can hold a further lesion with no stroke."""
     clean: bool = True
     """Whether a class that is one piece, in one place, in the labelled cases loses its small and doubtful pieces."""
 
@@ -146,10 +149,16 @@ class Plan(Preparation):
     """Indices of the classes that belong to one side."""
     one_piece: tuple[int, ...] = ()
     """Indices of the classes that were one piece in every labelled case, and no lesion by their place or size."""
+    grow_scribbles: bool = False
     variety: float = 1
     """How much the scans differ in their looks, from 0 to 1. It scales the strongest augmentations."""
     survival: float | None = None
     """The Dice that the most delicate class keeps when its labels are resampled to the plan and back."""
+
+    @property
+    def coverage(self) -> float:
+        """The share of a typical scan that a patch holds."""
+        return math.prod(min(1, side / whole) for side, whole in zip(self.patch, self.typical, strict=True))
 
     @property
     def flip_axes(self) -> tuple[int, ...]:
@@ -164,6 +173,7 @@ class Plan(Preparation):
             "spacing": "slices stretched to the patch" if self.resize else spacing,
             "typical size": times(self.typical),
             **({} if self.survival is None else {"labels kept by resampling": f"Dice {self.survival:.2f} or more"}),
+            **({"scribbles": "grown into regions"} if self.grow_scribbles else {}),
             "patch": times(self.patch),
             "patches on a structure": f"{self.foreground:.0%}",
             "intensity": ", ".join(f"CT window {w[0]:.0f} to {w[-1]:.0f} HU" if w else rule for w in self.windows),

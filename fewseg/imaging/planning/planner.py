@@ -13,15 +13,17 @@ import numpy as np
 from fewseg.errors import FewsegError
 from fewseg.files import cache_path
 from fewseg.imaging.cache import read_cached, write_cached
-from fewseg.imaging.classes import ClassTable
+from fewseg.imaging.classes import IGNORE, ClassTable
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
 from fewseg.imaging.geometry import Scan
-from fewseg.imaging.planning import anatomy, appearance, intensity, survival
+from fewseg.imaging.planning import anatomy, appearance, filling, intensity, survival
 from fewseg.imaging.planning.plan import Axis, Layout, Plan, PlanSettings
+from fewseg.imaging.planning.scribbles import grow_scribbles
 
 # More labelled cases than this add time, and little knowledge.
 _STUDIED_CASES = 32
 _GLANCED_CASES = 48
+_THICK_SLICE = 8
 _AXES: tuple[Axis, ...] = "z", "y", "x"
 
 Typical = tuple[np.ndarray, np.ndarray | None]
@@ -53,8 +55,16 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
 
     studied, usual = dataset.labelled[:_STUDIED_CASES], _typical(cases, layout)
     count = survival.excerpts_a_case(len(studied), layout.dims)
+
+    def study(case: Case) -> _Study:
+        scan, labels = read(case, dataset.classes)
+        assert labels is not None
+        if settings.grow_scribbles and case.marking == "scribbles":
+            labels = grow_scribbles(scan, labels)
+        return _study(scan, labels, layout, usual, count)
+
     with ThreadPoolExecutor(2) as pool:
-        studies = list(pool.map(lambda case: _study(*read(case, dataset.classes), layout, usual, count), studied))
+        studies = list(pool.map(study, studied))
     sizes = _sizes(usual, layout.dims, settings, [excerpt for study in studies for excerpt in study.excerpts])
     sided = _agreed([study.sided for study in studies])
     thumbnails = _thumbnails(dataset, studies, layout)
@@ -66,6 +76,8 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
     foreground = round(float(np.clip(1 - covered, 0.2, 0.6)), 2)
     pieces = [(case.patient, study.pieces) for case, study in zip(studied, studies, strict=True)]
     flat = any(1 in case.grid.shape for case in studied)
+    # Shapes guessed from marks say too little, unless several patients agree.
+    shapes_known = all(case.marking == "whole" for case in studied) or len({case.patient for case in studied}) > 1
     return Plan(
         **layout.model_dump(),
         **sizes,
@@ -75,9 +87,10 @@ def _derive(dataset: Dataset, settings: PlanSettings, read: Reader) -> Plan:
         foreground=foreground if settings.foreground is None else settings.foreground,
         flips=flips,
         turns=layout.dims == 2 and {"y", "x"} <= set(flips) if settings.turns is None else settings.turns,
+        grow_scribbles=settings.grow_scribbles and any(case.marking == "scribbles" for case in dataset.labelled),
         variety=appearance.variety(thumbnails),
         sided=sided,
-        one_piece=anatomy.single_organs(pieces, flat) if settings.clean else (),
+        one_piece=anatomy.single_organs(pieces, flat) if settings.clean and shapes_known else (),
     )
 
 
@@ -181,17 +194,18 @@ class _Study:
     thumbnail: np.ndarray
     excerpts: list[survival.Excerpt]
     sided: dict[int, bool]
-    pieces: anatomy.Boxes | None
+    pieces: anatomy.Boxes
 
 
-def _study(scan: Scan, labels: np.ndarray | None, layout: Layout, usual: Typical, excerpts: int) -> _Study:
-    assert labels is not None
+def _study(scan: Scan, labels: np.ndarray, layout: Layout, usual: Typical, excerpts: int) -> _Study:
     image, labels = layout.view(scan.array, scan.grid), np.ascontiguousarray(layout.view(labels, scan.grid))
     intensities, spacing = intensity.intensities(image, labels, scan.modality), layout.extent(scan.grid)[1]
     upright = _upright(scan.grid.oriented, layout.dims, bool(intensities.is_ct.any()))
     # Without a spacing, a picture is scaled to the typical one's area, and so counts in that one's pixels.
     pixel = math.sqrt(usual[0][1:].prod() / math.prod(labels.shape[1:])) if layout.dims == 2 else 1
     voxel = np.full(3, pixel) if usual[1] is None else np.array(spacing)
+    if labels.max() == IGNORE:
+        labels = filling.nearest_marks(labels, spacing or (1 if layout.dims == 3 else _THICK_SLICE, 1, 1))
     return _Study(
         intensities,
         appearance.thumbnail(image[0]),

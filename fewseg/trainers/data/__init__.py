@@ -5,5 +5,6 @@ resample  separable resampling
 cache     prepared cases on disk
 pool      cases resident on the device
 sampler   `Batch`, and cutting patches
+undrawn   patches of scans in which only some classes were drawn
 augment   random warps and intensity changes
 """

@@ -18,6 +18,7 @@ from fewseg.files import atomic, cache_path, save_array
 from fewseg.imaging.classes import ClassTable
 from fewseg.imaging.data.dataset import Case, read_case
 from fewseg.imaging.planning.plan import Plan, Preparation
+from fewseg.imaging.planning.scribbles import grow_scribbles
 from fewseg.trainers.data.prepare import prepare_image, prepare_labels
 
 _DAYS_KEPT_UNUSED = 30
@@ -31,6 +32,8 @@ class Prepared:
     shape: tuple[int, ...]
     image_path: Path
     labels_path: Path | None
+    undrawn: tuple[int, ...] = ()
+    """The classes that were not looked for in it."""
 
     def image(self) -> np.ndarray:
         return np.load(self.image_path, mmap_mode="c")
@@ -65,10 +68,12 @@ def _trim(folder: Path) -> None:
                 path.unlink()
 
 
-def prepare_cases(cases: Sequence[Case], classes: ClassTable, plan: Plan) -> list[Prepared]:
+def prepare_cases(cases: Sequence[Case], classes: ClassTable, plan: Plan, taught: int = 0) -> list[Prepared]:
+    """The first `taught` cases are to learn from, and so may have their scribbles grown. Others are scored as drawn."""
     recipe = plan.model_dump(include=set(Preparation.model_fields))
 
-    def prepare(case: Case) -> Prepared:
+    def prepare(position: int, case: Case) -> Prepared:
+        grown = position < taught and plan.grow_scribbles and case.marking == "scribbles"
         try:
             shape = plan.prepared_shape(case.grid)
         except FewsegError as error:
@@ -76,13 +81,23 @@ def prepare_cases(cases: Sequence[Case], classes: ClassTable, plan: Plan) -> lis
         read = cache(lambda: read_case(case, classes))
         image, labels = cache_path("images", ".npy", case.digest, recipe), None
         _store(image, lambda: prepare_image(read()[0], plan).numpy())
+
+        def drawn() -> np.ndarray:
+            scan, indices = read()
+            assert indices is not None
+            return grow_scribbles(scan, indices) if grown else indices
+
         if case.label_digest:
-            labels = cache_path("labels", ".npy", case.digest, case.label_key, classes, recipe)
-            _store(labels, lambda: prepare_labels(np.asarray(read()[1]), case.grid, plan))
-        return Prepared(case.name, shape, image, labels)
+            labels = cache_path("labels", ".npy", case.digest, case.label_key, classes, recipe, grown)
+            _store(labels, lambda: prepare_labels(drawn(), case.grid, plan))
+        return Prepared(case.name, shape, image, labels, case.undrawn)
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        prepared = list(track(pool.map(prepare, cases), "Preparing scans", len(cases)))
+        prepared = list(track(pool.map(prepare, range(len(cases)), cases), "Preparing scans", len(cases)))
     for kind in ("images", "labels"):
         _trim(cache_path(kind, "").parent)
     return prepared
+
+
+def without_labels(case: Prepared) -> Prepared:
+    return Prepared(case.name, case.shape, case.image_path, None)

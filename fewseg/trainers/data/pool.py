@@ -58,6 +58,8 @@ class Pool:
         self.chances = torch.zeros(slots, device=device)
         self.anchors = torch.zeros(slots, 2, anchors, 3, dtype=torch.int32, device=device)
         """For each slot, voxels to centre patches on: a row from anywhere, and a row from the structures."""
+        self.undrawn = torch.zeros(slots, IGNORE, dtype=torch.bool, device=device)
+        self.any_undrawn = any(case.undrawn for case in cases)
         self._order = self._shuffled(self._all)
         self._turn: int | None = None
 
@@ -116,6 +118,7 @@ class Pool:
         generator = np.random.default_rng([self.seed, position])
         self.anchors[slot] = torch.from_numpy(_anchors(labels, known, shape, self.anchors.shape[2], generator))
         self.offsets[slot], self.shapes[slot] = offset, torch.tensor(shape)
+        self.undrawn[slot] = torch.from_numpy(np.isin(np.arange(IGNORE), case.undrawn))
         # In 2D every labelled slice counts alike, in 3D every case. Never zero: a window may hold no label at all.
         self.chances[slot] = max(len(known), 1e-6) / (case.shape[0] if self.plan.dims == 3 else 1)
 

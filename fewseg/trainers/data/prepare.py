@@ -8,11 +8,13 @@ from scipy import ndimage
 from torch import Tensor
 
 from fewseg.errors import FewsegError
+from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.geometry import Grid, Scan
 from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.resample import along, resize, restack, span, weights
 
 SLAB_VOXELS = 2**22
+_NO_MARK = 1e-5
 
 
 def _range(channel: np.ndarray) -> tuple[float, float]:
@@ -56,16 +58,25 @@ def _toned(channel: Tensor, window: tuple[float, ...] | None) -> Tensor:
 
 
 def prepare_labels(labels: np.ndarray, grid: Grid, plan: Plan) -> np.ndarray:
-    """Class indices on the plan's grid: each voxel takes the class that fills most of it."""
+    """Class indices on the plan's grid: each voxel takes the class that fills most of it, or most of its marks."""
     view, shape = plan.view(labels, grid), plan.prepared_shape(grid)
     if view.shape == shape:
         return np.ascontiguousarray(view)
     layers, *plane = (weights(old, new) for old, new in zip(view.shape, shape, strict=True))
+    if view.max() == IGNORE:
+        layers, *plane = map(_nearest, (layers, *plane))
     slabs = []
     for rows in layers.split(max(1, SLAB_VOXELS * shape[0] // max(view.size, math.prod(shape)))):
         sources = span(rows.any(0))
         slabs.append(_fullest(np.ascontiguousarray(view[sources]), [rows[:, sources], *plane]))
     return torch.cat(slabs).numpy()
+
+
+def _nearest(matrix: Tensor) -> Tensor:
+    """Weights by which no mark is lost and none spreads: only between a voxel and the nearest of the other grid."""
+    axis = 0 if len(matrix) < matrix.shape[1] else 1
+    kept = torch.zeros_like(matrix).scatter_(axis, matrix.argmax(axis, keepdim=True), 1)
+    return kept / kept.sum(1, keepdim=True)
 
 
 def _fullest(labels: np.ndarray, matrices: list[Tensor]) -> Tensor:
@@ -80,7 +91,9 @@ def _fullest(labels: np.ndarray, matrices: list[Tensor]) -> Tensor:
         for axis in (-1, -2, -3):
             share = along(share, matrices[axis][reached[axis], box[axis]], axis)
         background[reached] -= share
+        if index == IGNORE:
+            continue
         # In half precision, so that a tie goes to the lower index whatever the rounding.
         result[reached].masked_fill_(share.half() > best[reached], index)
         best[reached] = best[reached].maximum(share.half())
-    return result.masked_fill_(background.half() >= best, 0)
+    return result.masked_fill_(background.half() >= best, 0).masked_fill_(background + best < _NO_MARK, IGNORE)

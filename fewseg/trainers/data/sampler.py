@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers import workers
 from fewseg.trainers.data.augment import Augment
 from fewseg.trainers.data.pool import Pool
+from fewseg.trainers.data.undrawn import Undrawn
+from fewseg.trainers.losses import segmentation_loss
 
 # How far a patch's centre strays from its anchor, in half patches; else structures would always be central.
 _STRAY = 0.7
@@ -31,6 +34,17 @@ class Batch:
     """Their pseudo-labels, if the method has stored any."""
     distort: Callable[[Tensor], Tensor]
     """Draws new intensity changes for a further view."""
+    undrawn: Undrawn | None = None
+    """None unless some scans have only some of the classes drawn."""
+
+    def loss(self, logits: Tensor, within: Tensor | None = None) -> Tensor:
+        """The supervised loss for the logits of `labelled`, over all voxels or those `within` a mask.
+
+        Beyond what `labels` hold, it knows where a drawn class is not, in a scan with undrawn ones.
+        """
+        labels = self.undrawn.labels if self.undrawn else self.labels
+        logits = self.undrawn.marginal(logits) if self.undrawn else logits
+        return segmentation_loss(logits, labels if within is None else labels.masked_fill(~within, IGNORE))
 
 
 class Sampler:
@@ -52,15 +66,19 @@ class Sampler:
         unlabelled = self.unlabelled if with_unlabelled else None
         least = min(self.batch, math.ceil(2 / workers.count()))  # The Dice of a single patch is a poor guide.
         kept = max(least, round(self.batch * labelled_share)) if unlabelled else self.batch
-        images, labels = self.patches(self.labelled, kept)
-        images = self.augment.distort(images)
+        images, labels, undrawn = self._cut(self.labelled, kept)
+        distort = self.augment.distort
+        images = distort(images)
         if not unlabelled:
-            return Batch(images, labels, images[:0], images[:0], labels[:0], self.augment.distort)
+            return Batch(images, labels, images[:0], images[:0], labels[:0], distort, undrawn)
         clean, drafts = self.patches(unlabelled, 2 * self.batch + self.batch % 2 - kept)
-        return Batch(images, labels, self.augment.distort(clean), clean, drafts, self.augment.distort)
+        return Batch(images, labels, distort(clean), clean, drafts, distort, undrawn)
 
     def patches(self, pool: Pool, count: int) -> tuple[Tensor, Tensor]:
         """`count` warped patches of `pool` and their label maps."""
+        return self._cut(pool, count)[:2]
+
+    def _cut(self, pool: Pool, count: int) -> tuple[Tensor, Tensor, Undrawn | None]:
         dims = self.plan.dims
         draws = workers.uniform(count, 3 + dims, device=self.device)
         ends = pool.chances.cumsum(0)
@@ -77,7 +95,9 @@ class Sampler:
         centres = centres.clamp(middle - slack, middle + slack) + shifts * self._patch / 2
         points = matrices @ self.augment.bend(self._offsets, count) + centres[..., None]
         images, labels = read_points(pool, starts, sides, points)
-        return images.view(count, *self.plan.patch, -1).movedim(-1, 1), labels.view(count, *self.plan.patch)
+        labels = labels.view(count, *self.plan.patch)
+        undrawn = Undrawn(labels, pool.undrawn[slots]) if pool.any_undrawn else None
+        return images.view(*labels.shape, -1).movedim(-1, 1), undrawn.certain() if undrawn else labels, undrawn
 
 
 def read_points(pool: Pool, starts: Tensor, sides: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from fewseg.imaging.planning.plan import Plan
 from fewseg.imaging.planning.planner import make_plan
 from fewseg.trainers import workers
 from fewseg.trainers.data.augment import Augment
-from fewseg.trainers.data.cache import Prepared, prepare_cases
+from fewseg.trainers.data.cache import Prepared, prepare_cases, without_labels
 from fewseg.trainers.data.pool import Pool, voxel_bytes
 from fewseg.trainers.data.sampler import Sampler
 from fewseg.trainers.engine.norms import synchronise_batch_norms
@@ -41,6 +42,7 @@ class JobData:
     plan: Plan
     labelled: list[Prepared]
     unlabelled: list[Prepared]
+    """Partly labelled cases are here too, for the sake of their unmarked voxels."""
     validation: list[Prepared]
 
 
@@ -55,11 +57,15 @@ def inspect_job(spec: JobSpec, data: Path | None = None, facts: Facts | None = N
         dataset, inherited = opened(first)
     dataset.require_sound()
     plan = Plan.model_validate(facts["plan"]) if facts else make_plan(dataset, spec.plan)
-    unlabelled = dataset.unlabelled if method_class(spec.method.name).uses_unlabelled else ()
-    groups = dataset.labelled, unlabelled, dataset.validated
-    prepared = iter(prepare_cases([case for group in groups for case in group], dataset.classes, plan))
+    uses_unlabelled = method_class(spec.method.name).uses_unlabelled
+    groups = dataset.labelled, dataset.unlabelled if uses_unlabelled else (), dataset.validated
+    cases = [case for group in groups for case in group]
+    prepared = iter(prepare_cases(cases, dataset.classes, plan, taught=len(dataset.labelled)))
+    labelled, unlabelled, validation = ([next(prepared) for _ in group] for group in groups)
     learnt = inherited.and_from(dataset, bool(unlabelled))
-    return JobData(dataset, learnt, plan, *([next(prepared) for _ in group] for group in groups))
+    if uses_unlabelled:
+        unlabelled += map(without_labels, compress(labelled, [case.partial for case in dataset.labelled]))
+    return JobData(dataset, learnt, plan, labelled, unlabelled, validation)
 
 
 def _budget(spec: JobSpec, runtime: Runtime) -> float:
@@ -109,7 +115,7 @@ def build_step(spec: JobSpec, data: JobData, runtime: Runtime) -> Step:
         return build_network(with_changes(spec.network, changes), frame)
 
     torch.default_generator.manual_seed(spec.seed)
-    kit = Kit(frame, network, torch.zeros((), device=runtime.device))
+    kit = Kit(frame, network, torch.zeros((), device=runtime.device), data.plan.coverage)
     method = method_class(spec.method.name)(spec.method, kit)
     if spec.network.start_from:
         earlier = Model.load(spec.network.start_from, "cpu")

@@ -29,14 +29,15 @@ class Validator:
         return torch.tensor(case.image(), device=device), torch.tensor(case.labels(), device=device)
 
     def __call__(self, network: nn.Module) -> list[float]:
-        """Each foreground class's mean Dice over the cases in which it is present or predicted; else NaN."""
+        """Each foreground class's mean Dice over the cases in which it was sought and is true or found; else NaN."""
         segmenter, counts = Segmenter(network, self.plan, self.runtime, tta=False), []
-        for image, labels in self._resident or map(self._read, self.cases):
+        for case, (image, labels) in zip(self.cases, self._resident or map(self._read, self.cases), strict=True):
             start, found = 0, []
             for slab in segmenter.probabilities(image):  # Counting takes many bytes a voxel, so not all at once.
                 truth = labels[start : (start := start + slab.shape[1])].to(slab.device)
                 found.append(overlaps(hard(slab[None])[0], truth, self.classes))
             counts.append(torch.stack(found).sum(0).cpu())
+            counts[-1][:, [index - 1 for index in case.undrawn]] = 0
         shared, sizes = torch.stack(workers.gather(counts)).unbind(1)
         return (shared / sizes).nanmean(0).tolist()
 

@@ -11,6 +11,7 @@ from torch import nn
 from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.cleaning import remove_stray_pieces
 from fewseg.trainers import workers
+from fewseg.trainers.data.cache import Prepared
 from fewseg.trainers.data.pool import Pool
 from fewseg.trainers.inference.sliding_window import Segmenter
 from fewseg.trainers.runtime import Runtime
@@ -32,6 +33,12 @@ def _class_voxels(labels: np.ndarray) -> np.ndarray:
     return np.bincount(labels[labels > 0], minlength=IGNORE + 1)[:IGNORE]
 
 
+def keep_to_marks(labels: np.ndarray, marks: np.ndarray, undrawn: tuple[int, ...]) -> None:
+    """Make the prediction for a partly labelled scan agree with what was drawn, in place."""
+    settled = (marks != IGNORE) & ~((marks == 0) & np.isin(labels, (*undrawn, IGNORE) if undrawn else ()))
+    labels[settled] = marks[settled]
+
+
 @dataclass(frozen=True)
 class PseudoLabeller:
     pool: Pool
@@ -42,6 +49,10 @@ class PseudoLabeller:
     @cached_property
     def _least_voxels(self) -> np.ndarray:
         return np.min([_class_voxels(np.asarray(case.labels())) for case in self.labelled.cases], axis=0)
+
+    @cached_property
+    def _labelled_by_name(self) -> dict[str, Prepared]:
+        return {case.name: case for case in self.labelled.cases}
 
     def label(self, network: nn.Module, steps: float, round_: int) -> list[PseudoLabel]:
         """Pseudo-labels for as many cases as have the voxels of `steps` training steps. Each round starts elsewhere."""
@@ -65,6 +76,8 @@ class PseudoLabeller:
         kept = (labels > 0) & (labels != IGNORE)
         always = self._least_voxels > 0
         size = (_class_voxels(labels)[always] / self._least_voxels[always]).min(initial=1)
+        if marked := self._labelled_by_name.get(self.pool.cases[case].name):
+            keep_to_marks(labels, np.asarray(marked.labels()), marked.undrawn)
         return PseudoLabel(case, Pool.pack(labels), float(certainty[kept].sum() / max(found, 1)), float(size))
 
     def adopt(self, chosen: list[PseudoLabel]) -> None:

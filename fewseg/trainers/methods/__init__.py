@@ -48,7 +48,7 @@ def register_method(name: str, method: type[Method]) -> None:
         >>> from fewseg.trainers.methods import Method
         >>> class LabelsOnly(Method):
         ...     def losses(self, batch):
-        ...         return {"supervised": segmentation_loss(self.student(batch.labelled), batch.labels)}
+        ...         return {"supervised": batch.loss(self.student(batch.labelled))}
         >>> fewseg.register_method("labels-only", LabelsOnly)
         >>> fewseg.train("scans", method="labels-only", preset="quick", steps=2)["steps"]
         2

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fewseg.settings import Settings
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
-from fewseg.trainers.losses import probabilities, segmentation_loss
+from fewseg.trainers.losses import probabilities
 from fewseg.trainers.networks import Frame
 
 Losses = dict[str, Tensor]
@@ -31,6 +31,8 @@ class Kit:
     """Builds a fresh network of the run's kind; keywords replace its settings."""
     progress: Tensor
     """The share of the run that is done, as a scalar on the device."""
+    coverage: float = 0
+    """The share of a typical scan that a patch holds."""
 
 
 class Method(nn.Module):
@@ -60,7 +62,7 @@ class Method(nn.Module):
 
     def supervised(self, batch: Batch) -> Losses:
         """The losses before the warm-up starts, when the batch has no unlabelled part."""
-        return {"supervised": segmentation_loss(self.student(batch.labelled), batch.labels)}
+        return {"supervised": batch.loss(self.student(batch.labelled))}
 
     def losses(self, batch: Batch) -> Losses:
         """The term "supervised", and others that the loop multiplies by the warm-up's weight."""

@@ -38,8 +38,7 @@ class Bcp(Method):
     def supervised(self, batch: Batch) -> Losses:
         box = self.boxes(batch.labelled)
         logits = self.student(paste(neighbours(batch.labelled), batch.labelled, box))
-        inner, outer = _region_loss(logits, neighbours(batch.labels), box), _region_loss(logits, batch.labels, ~box)
-        return {"supervised": inner + outer}
+        return {"supervised": batch.loss(neighbours(logits), neighbours(box)) + batch.loss(logits, ~box)}
 
     def losses(self, batch: Batch) -> Losses:
         count = len(batch.labelled)
@@ -48,8 +47,8 @@ class Bcp(Method):
         known[1::2] = ~known[1::2]
         pseudo = hard(self.teach(batch.clean[:count]))
         logits = self.student(paste(batch.labelled, batch.unlabelled[:count], known))
-
-        def both_ways(labels: Tensor, region: Tensor) -> Tensor:
-            return torch.stack([_region_loss(logits[i::2], labels[i::2], region[i::2]) for i in range(2)]).sum()
-
-        return {"supervised": both_ways(batch.labels, known), "pseudo": both_ways(pseudo, ~known)}
+        even = (torch.arange(count, device=known.device) % 2 == 0).view(-1, *[1] * self.kit.frame.dims)
+        return {
+            "supervised": torch.stack([batch.loss(logits, known & way) for way in (even, ~even)]).sum(),
+            "pseudo": torch.stack([_region_loss(logits, pseudo, ~known & way) for way in (even, ~even)]).sum(),
+        }

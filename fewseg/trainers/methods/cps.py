@@ -1,19 +1,20 @@
 """Cross pseudo supervision: two networks from different starts, each learning the other's labels."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from fewseg.trainers.data.sampler import Batch
-from fewseg.trainers.losses import LossKind, hard, segmentation_loss
+from fewseg.trainers.losses import PseudoLossKind, hard, pseudo_label_loss
 from fewseg.trainers.methods.base import Kit, Losses, MethodSettings, together
 from fewseg.trainers.methods.parts.ssl4mis import Ssl4misMethod
 
 
 class CpsOptions(MethodSettings):
-    cross_loss: LossKind = "ce"
-    """The loss against the other network's labels: `dice`, `ce` or `both`."""
+    cross_loss: PseudoLossKind = "ce"
+    """The loss against the other network's labels: `dice`, `ce`, `both` or `tempered`."""
     clean_view: bool = False
     """Whether each network labels a patch before its intensities are changed, at the cost of a further pass."""
 
@@ -28,7 +29,11 @@ class Cps(Ssl4misMethod):
 
     @classmethod
     def recipe(cls, preset: str) -> dict[str, Any]:
-        return super().recipe(preset) or {"method.cross_loss": "dice", "method.clean_view": True}
+        return super().recipe(preset) or {
+            "method.cross_loss": "tempered",
+            "method.clean_view": True,
+            "warmup.peak": 0.3,
+        }
 
     def build_rival(self) -> nn.Module:
         return self.kit.network()
@@ -42,11 +47,12 @@ class Cps(Ssl4misMethod):
         return self.fit(batch, labelled_a, labelled_b) | self.cross(batch, a, b)
 
     def fit(self, batch: Batch, a: Tensor, b: Tensor) -> Losses:
-        return {"supervised": segmentation_loss(a, batch.labels) + segmentation_loss(b, batch.labels)}
+        return {"supervised": batch.loss(a) + batch.loss(b)}
 
     def cross(self, batch: Batch, a: Tensor, b: Tensor) -> Losses:
-        kind, by_a, by_b = self.options.cross_loss, a, b
+        by_a, by_b = a, b
         if self.options.clean_view:
             with torch.no_grad():
                 by_a, by_b = self.student(batch.clean), self.rival(batch.clean)
-        return {"cross": segmentation_loss(a, hard(by_b), kind) + segmentation_loss(b, hard(by_a), kind)}
+        loss = partial(pseudo_label_loss, kind=self.options.cross_loss, coverage=self.kit.coverage)
+        return {"cross": loss(a, hard(by_b)) + loss(b, hard(by_a))}

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fewseg.trainers import workers
 from fewseg.trainers.data.sampler import Batch
-from fewseg.trainers.losses import consistency_loss, segmentation_loss
+from fewseg.trainers.losses import consistency_loss
 from fewseg.trainers.methods.base import Losses, MethodSettings, together
 from fewseg.trainers.methods.parts.ssl4mis import Ssl4misMethod
 
@@ -31,7 +31,7 @@ class MeanTeacher(Ssl4misMethod):
     def losses(self, batch: Batch) -> Losses:
         labelled, unlabelled = together(self.student, batch.labelled, batch.unlabelled)
         return {
-            "supervised": segmentation_loss(labelled, batch.labels),
+            "supervised": batch.loss(labelled),
             "consistency": self.consistency(unlabelled, batch.clean),
         }
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fewseg.trainers.data.sampler import Batch
 from fewseg.trainers.inference.pseudo_labels import PseudoLabeller
-from fewseg.trainers.losses import segmentation_loss, self_training_loss
+from fewseg.trainers.losses import self_training_loss
 from fewseg.trainers.methods.base import Kit, Losses, Method, MethodSettings, together
 
 _SHARED = {"method.labelled_share": 0.5, "method.least_size": 0.2}
@@ -66,6 +66,6 @@ class Relabel(Method):
     def losses(self, batch: Batch) -> Losses:
         labelled, unlabelled = together(self.student, batch.labelled, batch.unlabelled)
         return {
-            "supervised": segmentation_loss(labelled, batch.labels),
+            "supervised": batch.loss(labelled),
             "pseudo": self_training_loss(unlabelled, batch.drafts),
         }

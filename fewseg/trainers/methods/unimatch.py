@@ -58,7 +58,7 @@ class UniMatch(FeatureMethod):
         view_b, labels_b = self.cut_mix(batch.distort(batch.clean), labels)
         a, b = together(student, view_a, view_b)
         return {
-            "supervised": segmentation_loss(labelled, batch.labels),
+            "supervised": batch.loss(labelled),
             "strong": (segmentation_loss(a, labels_a, "dice") + segmentation_loss(b, labels_b, "dice")) / 4,
             "features": segmentation_loss(dropped, labels, "dice") / 2,
         }

@@ -7,7 +7,6 @@ from torch.nn import functional
 from fewseg.errors import FewsegError
 from fewseg.trainers import workers
 from fewseg.trainers.data.sampler import Batch
-from fewseg.trainers.losses import segmentation_loss
 from fewseg.trainers.methods.base import Kit, Losses, MethodSettings
 from fewseg.trainers.methods.parts.features import FeatureMethod
 from fewseg.trainers.networks.base import conv
@@ -55,10 +54,10 @@ class Urpc(FeatureMethod):
         return pyramid
 
     def supervised(self, batch: Batch) -> Losses:
-        return self.fit(self.pyramid(batch.labelled), batch.labels)
+        return self.fit(self.pyramid(batch.labelled), batch)
 
-    def fit(self, pyramid: list[Tensor], labels: Tensor) -> Losses:
-        return {"supervised": torch.stack([segmentation_loss(x[: len(labels)], labels) for x in pyramid]).mean()}
+    def fit(self, pyramid: list[Tensor], batch: Batch) -> Losses:
+        return {"supervised": torch.stack([batch.loss(x[: len(batch.labels)]) for x in pyramid]).mean()}
 
     def losses(self, batch: Batch) -> Losses:
         pyramid = self.pyramid(batch.labelled, batch.unlabelled)
@@ -70,4 +69,4 @@ class Urpc(FeatureMethod):
         parts = (p - mean).square().mean(2) * trust, trust, divergence
         error, trusted, diverged = workers.total(torch.stack([part.flatten(1).mean(1) for part in parts]))
         consistency = (error / (trusted + 1e-8) + diverged / workers.count()).mean()
-        return self.fit(pyramid, batch.labels) | {"consistency": consistency}
+        return self.fit(pyramid, batch) | {"consistency": consistency}

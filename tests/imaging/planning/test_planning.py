@@ -122,7 +122,7 @@ def test_unlabelled_pictures_show_whether_all_stand_one_way_up(tmp_path, put, tu
     assert (plan.flips, plan.turns) == (flips, turned)
 
 
-def test_partial_labels_show_no_shape(tmp_path, put):
+def test_partial_labels_of_one_patient_show_no_shape(tmp_path, put):
     label = np.full((32, 32, 32), 9, np.uint8)
     label[16], label[16, 4:28, 4:28] = 0, 1
     put(tmp_path / "labels/a.nii", label)

@@ -128,17 +128,17 @@ def test_a_comparison_survives_a_stop_and_a_failure_and_repeats_nothing(
     assert {path.name for path in tmp_path.iterdir()} == {f"comparison.{end}" for end in ("csv", "md", "tex", "png")}
 
     # The same runs under another name, with none to train.
-    result = fewseg.compare(phantoms, methods=["pict[method.pseudo_loss=dice]", "pict"], **brief)
+    result = fewseg.compare(phantoms, methods=["pict[method.pseudo_loss=tempered]", "pict"], **brief)
     assert (result["trained"], result["reused"], result["failed"], len(trained)) == (0, 2, [], 4)
     rows = {row["method"]: row for row in result["rows"]}
     dice = {name: results.scores(row["runs"][0])["test"]["mean"]["dice"] for name, row in rows.items()}
-    assert (rows["pict"]["variant"], rows["pict"]["dice"]) == ("pict[method.pseudo_loss=dice]", dice["pict"])
+    assert (rows["pict"]["variant"], rows["pict"]["dice"]) == ("pict[method.pseudo_loss=tempered]", dice["pict"])
     assert rows["pict"]["gain"] == pytest.approx(dice["pict"] - dice["supervised"])
     assert results.document(result["run_id"], "comparison.json")["rows"] == result["rows"]
     json.dumps(result, allow_nan=False)
 
     monkeypatch.setattr(jobs, "submit", lambda _, arguments, **__: fewseg.compare(**json.loads(json.dumps(arguments))))
-    submitted = fewseg.compare(phantoms, methods="pict[method.pseudo_loss=dice]", address="http://cluster", **brief)
+    submitted = fewseg.compare(phantoms, methods="pict[method.pseudo_loss=tempered]", address="http://cluster", **brief)
     assert (submitted["rows"], len(trained)) == (result["rows"], 4)
 
     monkeypatch.setattr(provenance, "_TRAINING", ("trainers",))  # as if the code had changed

@@ -12,7 +12,7 @@ from torch.nn import functional
 from fewseg.imaging.classes import IGNORE
 from fewseg.trainers import workers
 from fewseg.trainers.data.sampler import Batch
-from fewseg.trainers.losses import segmentation_loss, self_training_loss
+from fewseg.trainers.losses import pseudo_label_loss, segmentation_loss, self_training_loss
 from fewseg.trainers.methods import METHODS, Kit
 from fewseg.trainers.methods.parts.cutmix import boxes, neighbours
 from fewseg.trainers.networks import Frame, build_network
@@ -172,10 +172,22 @@ def test_ict(trial):
 
 
 def test_ict_can_weigh_each_class_by_its_size(trial):
-    t = trial("ict", consistency_loss="dice").run()
+    t = trial("ict", consistency_loss="tempered").run()
     p, q = (torch.cat(part) for part in zip(*blends(t), strict=True))
-    errors = [((p[:, c] - q[:, c]) ** 2).sum() / (p[:, c] ** 2 + q[:, c] ** 2).sum() for c in range(CLASSES)]
-    t.expect(supervised=sup(t.p(t.x), t.y), consistency=sum(errors) / CLASSES)
+    errors, sizes, targets = (part.transpose(0, 1).flatten(1).sum(1) for part in ((p - q) ** 2, p**2 + q**2, q**2))
+    floor = targets[1:].mean() / 2 + 0.003 * targets.sum()
+    t.expect(supervised=sup(t.p(t.x), t.y), consistency=(errors / (sizes + floor)).mean())
+
+
+def test_a_teacher_that_finds_nothing_is_followed_in_a_small_patch_but_not_in_a_whole_scan():
+    def pull(coverage):
+        logits = torch.zeros(1, 2, 32, 32)
+        logits[:, 0] = 9
+        logits[:, 0, :3, :3] = 0
+        pseudo_label_loss(logits.requires_grad_(), torch.zeros(1, 32, 32), "tempered", coverage).backward()
+        return logits.grad[0, 1, 0, 0]
+
+    assert pull(0.05) > 20 * pull(1) > 0
 
 
 @pytest.mark.parametrize(("kind", "loss"), [("dice", dice), ("ce", ce), ("both", sup)])
