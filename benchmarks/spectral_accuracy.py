@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 from scipy.io import loadmat
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import binary_dilation, gaussian_filter, median_filter
 from scipy.special import softmax
 
 from fewseg.spectral import SpectralSettings, load_bins, run
@@ -19,7 +19,88 @@ from fewseg.spectral.potts import mixture, thickness
 
 SOFT, HARD = ("bb", "pp", "ptfe"), ("glass", "steel")
 KINDS = ("blank", "thicknesses", "spheres", "materials", "ct", "patches", "mixtures", "cropped")
+KINDS += ("tissue", "blank tissue", "large in tissue")
+MEAT = 42  # columns of the chicken that the shard does not reach
 HELD_OUT = range(2000, 2030)  # the settings were chosen on seeds 0 to 23
+
+
+def smooth_field(random, size, sigma):
+    field = gaussian_filter(random.normal(size=size), sigma)
+    return (field - field.mean()) / field.std()
+
+
+def outline(random, shape, centre, radius):
+    """An ellipse or a polygon, at any angle."""
+    offsets = np.moveaxis(np.indices(shape), 0, -1) - centre
+    turn, stretch = random.uniform(0, 2 * np.pi), random.uniform(1, 1.4)
+    sides = random.choice([3, 4, 5, 60, 60])
+    angles = turn + 2 * np.pi * np.arange(sides) / sides
+    reach = (offsets * [1 / stretch, stretch]) @ np.stack([np.sin(angles), np.cos(angles)])
+    return reach.max(-1) < radius * np.cos(np.pi / sides) ** 0.5
+
+
+def tissue(random, kind, shape=None):
+    """Meat whose thickness and fat vary at three scales, by up to 15 times the noise, with one or two materials.
+
+    A piece's contrast is 4 to 25 times the noise. A "large" one is single, blurred, uneven, and may cross the border.
+    """
+    large = kind == "large in tissue"
+    shape = shape or (
+        (random.integers(20, 50), random.integers(60, 90)) if large else tuple(random.integers(48, 130, 2))
+    )
+    count = random.integers(4, 9)
+    bins = response(np.geomspace(random.uniform(20, 28), random.uniform(80, 120), count + 1))
+    sigma, water = 0.01 * random.uniform(0.7, 1.4, count), bins @ linear("water")
+
+    def spectrum(direction, contrast):
+        return direction / np.linalg.norm(direction / sigma) * contrast
+
+    def texture(*strengths):
+        scales = random.uniform((10, 4, 1.5), (25, 8, 3))
+        return sum(
+            random.uniform(0.2, 1) * a * smooth_field(random, shape, s) for a, s in zip(strengths, scales, strict=True)
+        )
+
+    signal = np.multiply.outer(water, np.full(shape, 4.0)) + np.multiply.outer(spectrum(water, 1), texture(15, 4, 1))
+    signal += np.multiply.outer(spectrum(bins @ linear("fat") - water, 1), texture(3, 1.5, 0.5))
+    names = random.permutation(["polypropylene", "PMMA", "PTFE", "PVC", "glass", "bone"])[:1].tolist()
+    names += ["iodine"] * (random.random() < 0.3)
+    pieces = {"tissue": random.integers(len(names), 4), "blank tissue": 0}.get(kind, 1)
+    mask, blur, start = np.zeros(shape, int), random.uniform(*((0.8, 1.6) if large else (0, 1))), random.uniform(0, 7)
+    directions = {}
+    for index in range(pieces):
+        angle = start + 2 * np.pi * index / pieces
+        centre = np.multiply(shape, 0.5 + 0.27 * np.array([np.sin(angle), np.cos(angle)]))
+        inside = outline(random, shape, centre, min(shape) * random.uniform(*((0.25, 0.5) if large else (0.07, 0.15))))
+        name = names[index % len(names)]
+        direction = bins @ linear(name) - water * (name != "iodine" and random.random() < 0.5)  # in the meat, or on it
+        contrast = np.exp(random.uniform(np.log(8 if large else 4), np.log(25)))
+        depth = inside * (1 + 0.1 * large * smooth_field(random, shape, 5))
+        signal += np.multiply.outer(
+            spectrum(directions.setdefault(name, direction), contrast), gaussian_filter(depth, blur)
+        )
+        mask[inside] = 1 + index % len(names)
+    noise = gaussian_filter(random.normal(size=signal.shape), (0, *[random.choice([0, 0, 0.5])] * 2))
+    noise = noise / noise.std() + 30 * (random.random(signal.shape) < random.choice([0, 0.001]))
+    return (signal + sigma[:, None, None] * noise).astype(np.float32), mask
+
+
+def overlaid(data, name, seed, gain=1):
+    """One of the paper's inserts, shifted and flipped, on the part of the real chicken that has no shard."""
+    random, folder = np.random.default_rng([(SOFT + HARD).index(name), seed]), data / "oconnell2019" / "npy"
+    bins, mask = np.load(folder / f"{name}.npy"), np.load(folder / f"{name}_mask.npy") > 0
+    near = binary_dilation(mask)
+    y, x = np.indices(mask.shape) / 68
+    terms = np.stack([x**0, x, y, x * x, x * y, y * y], -1)
+    slab = terms @ np.linalg.lstsq(terms[~near], bins[:, ~near].T)[0]
+    contrast = (bins - np.moveaxis(slab, -1, 0)) * near
+    if gain != 1:  # a thicker piece, which is no noisier
+        contrast = gain * median_filter(contrast, (1, 3, 3))
+    meat = np.load(folder / "chicken_glass.npy")[..., :MEAT]
+    left = random.integers(0, 68 - MEAT + 1)
+    both = np.roll([*contrast, mask], random.integers(-1, 2), 1)[..., left : left + MEAT]
+    both = both[:, :: random.choice([1, -1]), :: random.choice([1, -1])]
+    return (meat + both[:-1]).astype(np.float32), both[-1].astype(int)
 
 
 def mixtures(random):
@@ -57,6 +138,8 @@ def simulated(kind, seed):
         return mixtures(random)
     if kind == "cropped":
         return cropped(random, seed)
+    if "tissue" in kind:
+        return tissue(random, kind)
     shape = tuple(random.integers(40, 150, 2))
     count = random.integers(3, 9)
     bins = response(np.geomspace(random.uniform(20, 28), random.uniform(80, 120), count + 1))
@@ -142,16 +225,46 @@ def leave_one_out(data):
     show("default, leave-one-out", np.array([table[np.delete(table, i, 1).mean(1).argmax(), i] for i in range(5)]))
 
 
+def compared(title, images):
+    rows = []
+    for bins, mask in images:
+        result, count = run(bins, truth=mask), len(np.unique(mask))
+        peers = (score(bins, mask, method=method, clusters=count) for method in ("potts", "bgmm", "kmeans"))
+        rows.append((result.scores["v_measure"], len(result.table) == count, *peers))
+    line = "{:16} default {:.3f}, right count {:.0%}; given the count: default {:.3f}, bgmm {:.3f}, kmeans {:.3f}"
+    print(line.format(title, *np.mean(rows, 0)), flush=True)
+
+
 def simulations(data):
     for kind in KINDS:
-        rows = []
+        compared(kind, (simulated(kind, seed) for seed in HELD_OUT))
+
+
+def chicken(data):
+    """The real scan with the shard, and the paper's inserts laid over the rest of it."""
+    bins = np.load(data / "oconnell2019" / "npy" / "chicken_glass.npy")
+    print("clusters in the chicken:", len(run(bins).table), "and without the shard:", run(bins[..., :MEAT]).notes)
+    for name, gain in [*product(SOFT + HARD, [1]), *product(SOFT, [4])]:
+        compared(f"{name} x{gain}", (overlaid(data, name, seed, gain) for seed in HELD_OUT))
+
+
+def limits(data):
+    """Plant a disk at the detection limit that a blank states, and at half of it."""
+    folder = data / "oconnell2019" / "npy"
+    real = {"chicken": np.load(folder / "chicken_glass.npy")[..., :MEAT], "PMMA": np.load(folder / "PMMA.npy")}
+    for kind in ("blank", "blank tissue", *real):
+        found = []
         for seed in HELD_OUT:
-            bins, mask = simulated(kind, seed)
-            result, count = run(bins, truth=mask), len(np.unique(mask))
-            peers = (score(bins, mask, method=method, clusters=count) for method in ("potts", "bgmm", "kmeans"))
-            rows.append((result.scores["v_measure"], len(result.table) == count, *peers))
-        line = "{:12} default {:.3f}, right count {:.0%}; given the count: default {:.3f}, bgmm {:.3f}, kmeans {:.3f}"
-        print(line.format(kind, *np.mean(rows, 0)), flush=True)
+            bins, random = real[kind] if kind in real else simulated(kind, seed)[0], np.random.default_rng(seed)
+            limit, shape = run(bins).detection_limit, bins.shape[1:]
+            radius = limit["diameter"] / 2
+            row, column = random.uniform(radius, np.subtract(shape, radius + 1))
+            rows, columns = np.indices(shape)
+            mask = np.hypot(rows - row, columns - column) <= radius
+            step = np.multiply.outer(limit["share"] * bins.mean((1, 2)), gaussian_filter(1.0 * mask, 0.5))
+            marked = [run(bins + share * step).labels > 0 for share in (1, 0.5)]
+            found.append([(each & mask).sum() > 0.5 * (each | mask).sum() for each in marked])
+        print("{:12} found at the limit {:.0%}, at half of it {:.0%}".format(kind, *np.mean(found, 0)), flush=True)
 
 
 def report(title, result, labels, regions):
@@ -190,7 +303,7 @@ def others(data):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (paper, leave_one_out, simulations, others)}
+    parts = {part.__name__: part for part in (paper, leave_one_out, simulations, chicken, limits, others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

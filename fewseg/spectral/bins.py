@@ -144,6 +144,12 @@ def _smoothed(values: np.ndarray, sigma: float) -> np.ndarray:
     return total / np.where(valid, gaussian_filter(valid.astype(np.float32), sigma), np.float32(np.nan))
 
 
+def shows_air(pixels: np.ndarray) -> bool:
+    """Whether many of (bins, pixels) hardly attenuate, as around the body in a CT slice."""
+    darkest, brightest = np.quantile(pixels.mean(0), [0.05, 0.9])
+    return bool(darkest <= 0.1 * abs(brightest))
+
+
 def no_valid_pixels() -> FewsegError:
     return FewsegError(
         "Too few valid pixels remain: the rest are NaN, zero in every bin, marked as no data, or have zero counts in "

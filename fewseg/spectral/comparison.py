@@ -15,6 +15,7 @@ from fewseg.files import csv_text
 from fewseg.settings import validated
 from fewseg.spectral import sampling
 from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.checks import check_bins
 from fewseg.spectral.io.outputs import Writer, claim, publish
 from fewseg.spectral.io.reading import Source, load_mask
 from fewseg.spectral.model import Model
@@ -130,6 +131,7 @@ def compare(
     spec = validated(SpectralSettings, given)
     folder = claim(out, [TABLE, *PLOTS], overwrite) if out else None
     loaded = as_bins(bins, air, spec)
+    check_bins(loaded, spec.model_copy(update={"edges": None}))  # no material is named
     mask = load_mask(truth, loaded.shape)
     classes = min(len({value for value in np.unique(mask).tolist() if value >= 0} - {spec.ignore}), MAX_CLUSTERS)
     rows: list[Combination] = []

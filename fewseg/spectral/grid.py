@@ -107,3 +107,23 @@ def blocks(shape: tuple[int, ...]) -> Iterator[Window]:
     sides = block_shape(shape, 256**2 if len(shape) == 2 else 64**3)
     cuts = [[slice(i, min(i + side, n)) for i in range(0, n, side)] for n, side in zip(shape, sides, strict=True)]
     return product(*cuts)
+
+
+def regions(mask: np.ndarray, corners: bool = True) -> np.ndarray:
+    """Number the connected parts of a (tiles, *tile) mask from 1. None reaches from one tile to the next."""
+    from scipy import ndimage
+
+    joined = np.zeros((3,) * mask.ndim, bool)
+    joined[1] = ndimage.generate_binary_structure(mask.ndim - 1, mask.ndim - 1 if corners else 1)
+    return ndimage.label(mask, joined)[0]
+
+
+def faces(labels: np.ndarray, ndim: int) -> np.ndarray:
+    """How many of each pixel's 4 (or 6) neighbours have another label."""
+    count = np.zeros(labels.shape, np.uint8)
+    for axis in range(-ndim, 0):
+        first, second = pair(axis)
+        differs = labels[first] != labels[second]
+        count[first] += differs
+        count[second] += differs
+    return count

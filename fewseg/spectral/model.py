@@ -17,10 +17,10 @@ from fewseg.spectral.baselines import classic
 from fewseg.spectral.baselines.reduction import reduction
 from fewseg.spectral.bins import Bins, Image
 from fewseg.spectral.potts import fitting
-from fewseg.spectral.sampling import Sample
+from fewseg.spectral.sampling import Sample, sample
 from fewseg.spectral.settings import Layout, SpectralSettings
 
-FORMAT = 2  # 1 had no `shares`
+FORMAT = 3  # 2 had no `variation`, and 1 no `shares` either
 THREADS = 4  # each holds a block, of up to 100 MB
 MAX_FILE_BYTES = 2**28
 
@@ -45,9 +45,9 @@ class Model:
         else:
             matrix = None if settings.reduce == "none" else reduction(sample.pixels, settings)[1]
             core = (
-                fitting.fit(sample, settings, matrix)
+                fitting.fit(image, sample, settings, matrix)
                 if seeds is None
-                else fitting.fit_seeded(image, sample, seeds, matrix)
+                else fitting.fit_seeded(image, sample, seeds, settings, matrix)
             )
         return cls(settings, len(image.bins.values), image.bins.air is not None, core)
 
@@ -59,8 +59,10 @@ class Model:
         if self.counts and bins.air is None and bins.values.dtype.kind != "f":
             raise FewsegError("The model was fitted to counts with an air scan. Give this image's air scan with --air.")
 
-    def adapted(self, sample: Sample) -> "Model":
-        return replace(self, core=self.core.adapted(sample))
+    def adapted(self, image: Image, sample: Sample) -> "Model":
+        if isinstance(self.core, fitting.Potts):
+            return replace(self, core=self.core.adapted(image, sample, self.settings))
+        return self
 
     def label(self, image: Image) -> tuple[np.ndarray, np.ndarray]:
         """Each pixel's cluster and its probability, which takes half the room in a very large image."""
@@ -78,9 +80,8 @@ class Model:
         """An npz file of plain arrays, one of which is JSON text."""
         settings = self.settings.model_dump(mode="json", exclude={*Layout.model_fields, "ignore"})
         about = {"format": FORMAT, "settings": settings, "bins": self.bins, "counts": self.counts}
-        arrays = {
-            part.name: value for part in fields(self.core) if (value := getattr(self.core, part.name)) is not None
-        }
+        stored = (part.name for part in fields(self.core) if part.metadata.get("stored", True))
+        arrays = {name: value for name in stored if (value := getattr(self.core, name)) is not None}
         with Path(path).open("wb") as file:
             np.savez(file, about=json.dumps(about), **arrays)
 
@@ -97,7 +98,7 @@ class Model:
             with np.load(path) as file:
                 arrays = dict(file)
             about = json.loads(str(arrays.pop("about")))
-            if about["format"] not in (1, FORMAT):
+            if about["format"] not in range(1, FORMAT + 1):
                 raise FewsegError(
                     f"{path} has format {about['format']}, and this fewseg reads up to {FORMAT}. Upgrade fewseg."
                 )
@@ -106,7 +107,7 @@ class Model:
             model = cls(settings, int(about["bins"]), bool(about["counts"]), core)
             # Arrays that do not fit each other fail here, with the file's name, rather than on the user's image.
             probe = Image(Bins(np.ones((model.bins, *[4] * _ndim(core)))), settings.model_copy(update={"crop": 0}))
-            model.label(probe)
+            model.adapted(probe, sample(probe)).label(probe)
         except FewsegError:
             raise
         except Exception as error:  # zip, zlib, JSON and numpy each have their own

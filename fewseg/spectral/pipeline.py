@@ -13,9 +13,11 @@ from fewseg.spectral.baselines import classic
 from fewseg.spectral.baselines.boxes import Box, find_boxes
 from fewseg.spectral.baselines.reduction import reduction
 from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.checks import check_bins
 from fewseg.spectral.io.reading import load_mask
 from fewseg.spectral.materials.clusters import Cluster, describe
 from fewseg.spectral.model import Model
+from fewseg.spectral.potts.fitting import DetectionLimit
 from fewseg.spectral.scores import UNSCORED, ClusterScores, OptionalScores, scores
 from fewseg.spectral.settings import MAX_CLUSTERS, Layout, SpectralSettings
 
@@ -32,6 +34,8 @@ class Summary(OptionalScores):
     """Pixels that are cropped or have no data."""
     table: list[Cluster]
     boxes: list[Box]
+    detection_limit: DetectionLimit | None
+    """The faintest insert that the default method would have found. None if it was not left to look for one."""
     notes: list[str]
     settings: dict[str, Any]
     """The `SpectralSettings`, with the method's defaults filled in."""
@@ -58,7 +62,7 @@ class Result:
     @cached_property
     def table(self) -> list[Cluster]:
         """A row for each cluster that has pixels."""
-        return describe(self.image.bins, self.labels, self.confidence, self.sample, self.settings)
+        return describe(self.image.bins, self.labels, self.confidence, self.sample, self.settings, self.model.core)
 
     @cached_property
     def boxes(self) -> list[Box]:
@@ -71,6 +75,11 @@ class Result:
         return self.labels.size - sum(row["pixels"] for row in self.table)
 
     @property
+    def detection_limit(self) -> DetectionLimit | None:
+        """The faintest insert that the default method would have found in this image."""
+        return None if self.settings.clusters or self.applied else getattr(self.model.core, "limit", None)
+
+    @property
     def notes(self) -> list[str]:
         """What a reader of the result should know about how it came about."""
         fitted = int(self.sample.valid.sum())
@@ -79,7 +88,14 @@ class Result:
         notes = []
         if not self.applied and fitted < self.labels.size - self.unclassified:
             notes.append(f"{self.settings.method} was fitted on a sample of {fitted:,} pixels, then labelled them all.")
-        if getattr(self.model.core, "drift", 0) is None:
+        if len(self.table) == 1 and (limit := self.detection_limit):
+            notes.append(
+                f"Nothing found. An insert {limit['diameter']} pixels across would have been found if it changed the "
+                f"bins by {limit['contrast']:.2g} ({100 * limit['share']:.2g}% of the background) or more."
+            )
+        elif len(self.table) == 1 and not (self.settings.clusters or self.applied) and self.settings.method == "potts":
+            notes.append("Nothing found, but this image allows no estimate of how faint an insert would show.")
+        if not getattr(self.model.core, "regional", True):
             notes.append("The materials form no even regions, so each pixel was judged by its own spectrum alone.")
         if self.unclassified:
             notes.append(f"{self.unclassified:,} pixels are cropped or have no data, and are unclassified (-1).")
@@ -110,6 +126,7 @@ class Result:
             "unclassified": self.unclassified,
             "table": self.table,
             "boxes": self.boxes,
+            "detection_limit": self.detection_limit,
             "notes": self.notes,
             "settings": self.settings.model_dump(mode="json"),
         }
@@ -151,12 +168,13 @@ def run(
         raise FewsegError(
             f"edges: {count} bins have {count + 1} edges, not {len(settings.edges)}. Include the top one."
         )
+    check_bins(bins, settings)
     truth = None if truth is None else load_mask(np.asarray(truth), bins.shape)
     seeds = None if seeds is None else _checked_seeds(load_mask(np.asarray(seeds), bins.shape))
     image = Image(bins, settings)
     sample = sampling.sample(image)
     applied = model is not None
-    model = model.adapted(sample) if model else Model.fit(image, sample, settings, seeds)
+    model = model.adapted(image, sample) if model else Model.fit(image, sample, settings, seeds)
     labels, confidence = model.label(image)
     if seeds is not None:
         marked = (seeds > 0) & (labels != grid.UNCLASSIFIED)

@@ -54,7 +54,7 @@ def sample(image: Image) -> Sample:
     shape, overview = image.shape, None
     windows = [tuple(slice(0, n) for n in shape)]
     if prod(shape) > WHOLE:
-        cells = _cell_means(image)
+        cells = cell_means(image, CELL)
         windows = _tiles(cells, shape)
         step = int(np.ceil((cells[0].size / 8000) ** (1 / len(shape))))
         coarse = cells[:, None, *[slice(None, None, step)] * len(shape)]
@@ -66,25 +66,28 @@ def sample(image: Image) -> Sample:
     return result
 
 
-def _cell_means(image: Image) -> np.ndarray:
-    """The image shrunk by CELL along each axis; a cell's mean is that of its valid pixels."""
+def shrunk(values: np.ndarray, cell: int) -> np.ndarray:
+    """(channels, *pixels) made smaller by `cell` along each axis; a cell's mean is that of its valid pixels."""
 
-    def shrunk(values: np.ndarray) -> np.ndarray:
+    def summed(values: np.ndarray) -> np.ndarray:
         for axis in range(1, values.ndim):
             along = values.swapaxes(0, axis)
-            total = along[::CELL].copy(order="K")
-            for offset in range(1, CELL):
-                total[: len(along[offset::CELL])] += along[offset::CELL]
+            total = along[::cell].copy(order="K")
+            for offset in range(1, cell):
+                total[: len(along[offset::cell])] += along[offset::cell]
             values = total.swapaxes(0, axis)
         return values
 
-    cells = np.empty((len(image.groups), *(-(-n // CELL) for n in image.shape)), np.float32)
+    valid = np.isfinite(values[:1])
+    count = summed(valid.astype(np.float32))
+    return summed(values if valid.all() else np.nan_to_num(values)) / np.where(count, count, np.nan)
+
+
+def cell_means(image: Image, cell: int) -> np.ndarray:
+    """The image shrunk block by block. `cell` divides CELL, and so the blocks' sides."""
+    cells = np.empty((len(image.groups), *(-(-n // cell) for n in image.shape)), np.float32)
     for window in grid.blocks(image.shape):
-        values = image[window]
-        valid = np.isfinite(values[:1])
-        count = shrunk(valid.astype(np.float32))
-        total = shrunk(values if valid.all() else np.nan_to_num(values))
-        cells[:, *(slice(s.start // CELL, -(-s.stop // CELL)) for s in window)] = total / np.where(count, count, np.nan)
+        cells[:, *(slice(s.start // cell, -(-s.stop // cell)) for s in window)] = shrunk(image[window], cell)
     return cells
 
 

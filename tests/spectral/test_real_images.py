@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.spectral_accuracy import inserts
+from benchmarks.spectral_accuracy import MEAT, inserts
 from fewseg.spectral import SpectralSettings, load_bins, run
 
 
@@ -18,6 +18,13 @@ def test_the_default_beats_them_and_leaves_the_blank_whole(shared):
     found = inserts(shared / "spectral")
     assert found[:3].mean() > 0.77 and found[3:].mean() > 0.86
     assert not run(load_bins(shared / "spectral/oconnell2019/npy/PMMA.npy")).labels.any()
+
+
+def test_the_shard_is_the_only_thing_in_the_chicken(shared):
+    bins = np.load(shared / "spectral/oconnell2019/npy/chicken_glass.npy")
+    labels = run(bins).labels
+    assert labels.max() == 1 and labels[10:16, 51:57].all() and not labels[:, :MEAT].any()
+    assert not run(bins[..., :MEAT]).labels.any()
 
 
 def test_the_micro_cts_vials_are_named(shared):

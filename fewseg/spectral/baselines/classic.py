@@ -36,9 +36,6 @@ class Classic:
     reach: np.ndarray | None = None
     """IBGMM: a pixel further than this from its prototype is interpolated from its surroundings."""
 
-    def adapted(self, sample: Sample) -> "Classic":
-        return self
-
     @cached_property
     def _tree(self) -> Any:
         from scipy.spatial import KDTree

@@ -6,6 +6,7 @@ from fewseg.spectral import grid
 from fewseg.spectral.bins import Bins, Image
 from fewseg.spectral.materials.matching import MATERIALS, Naming, match
 from fewseg.spectral.potts import thickness
+from fewseg.spectral.potts.fitting import Potts
 from fewseg.spectral.potts.noise import drift_terms, transformed
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import SpectralSettings
@@ -24,7 +25,7 @@ class Cluster(Naming):
 
 
 def describe(
-    bins: Bins, labels: np.ndarray, confidence: np.ndarray, sample: Sample, settings: SpectralSettings
+    bins: Bins, labels: np.ndarray, confidence: np.ndarray, sample: Sample, settings: SpectralSettings, core: object
 ) -> list[Cluster]:
     """A row for each cluster that has pixels. Spectra are means over every bin, whatever was clustered."""
     image = Image(bins, settings.model_copy(update={"energy": "me", "smooth": 0}))
@@ -54,20 +55,23 @@ def describe(
     ]
     if settings.edges:
         projection = thickness.is_projection(settings.geometry, labels.ndim, sizes[present], spectra)
-        _name(rows, image, labels, sample, settings.edges, projection)
+        values = np.stack([image[window] for window in sample.windows], 1)
+        if isinstance(core, Potts) and core.background and core.matrix.shape[1] == len(values):
+            values -= transformed(np.linalg.pinv(core.matrix), core.background.under(sample))
+        _name(rows, values, labels, sample, settings.edges, projection)
     return rows
 
 
 def _name(
     rows: list[Cluster],
-    image: Image,
+    values: np.ndarray,
     labels: np.ndarray,
     sample: Sample,
     edges: tuple[float, ...],
     projection: bool,
 ) -> None:
     """Match each cluster's inner pixels or, in a projection, their difference from the slab around them."""
-    values, tiles = np.stack([image[window] for window in sample.windows], 1), sample.cut(labels)
+    tiles = sample.cut(labels)
     tiles[np.isnan(values[0])] = grid.UNCLASSIFIED
     inside = grid.interior(tiles, labels.ndim)
     terms = np.concatenate([np.ones_like(values[:1]), drift_terms(sample.places)])

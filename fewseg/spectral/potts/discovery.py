@@ -12,6 +12,7 @@ from fewseg.spectral.sampling import Sample
 SIGNIFICANCE = 4.5  # of a valley in a histogram, in standard deviations
 TAIL = 2.0  # standard deviations by which each pixel of a patch stands out
 SCAN = 24  # and standard errors by which the patch does
+MARGIN = 2.2  # an insert is seldom missed if it has this many times the least gap
 LENIENT = (0.8, 0.6, 0.45)
 
 Cut = tuple[float, np.ndarray]  # how strong the reason is, and the flat indices of the pixels that form a new class
@@ -161,6 +162,12 @@ def split_to(field: Field, count: int, most: int) -> None:
         field.settle(5)
         if field.count <= before:
             field.labels = halved
+
+
+def faintest(field: Field, spectrum: np.ndarray, pixels: float) -> float:
+    """The least multiple of a whitened `spectrum` at which an insert of that many pixels is seldom missed."""
+    spread = middle_and_spread(unit(spectrum) @ at(field.smooth, field.cores()[field.sizes.argmax()]))[1]
+    return MARGIN * field.least_gap(spread, pixels) / float(np.linalg.norm(spectrum))
 
 
 def scattered_groups(sample: Sample, most: int) -> list[np.ndarray]:

@@ -1,7 +1,6 @@
 """The state of a fit: a whitened sample with its present drift and labels."""
 
 import numpy as np
-from scipy import ndimage
 
 from fewseg.spectral import grid
 from fewseg.spectral.potts.mixture import Gaussians, mean_field, unmix_rims, winners
@@ -50,11 +49,14 @@ class Field:
             1.05 * float(np.median(np.abs(rises[:, known]))) if (known := some_known(rises, 4000)).size else 0.0
         )
         """The standard deviation of the noise that is left in `smooth`."""
+        self._find_plateaus()
+        self._keep_fine_detail()
+
+    def _find_plateaus(self) -> None:
         slope = sum(((a - b) ** 2).sum(0) for a, b in (grid.beside(self.smooth, axis) for axis in range(-self.ndim, 0)))
         slope = np.ravel(slope)
         self.flat = ~(slope > FLAT * np.quantile(slope[some_known(slope[None])], 0.3))
         """For each flat index, whether the pixel lies on a plateau."""
-        self._keep_fine_detail()
 
     def _keep_fine_detail(self) -> None:
         """Denoising wipes out a wire along with the hot pixels. Put back what is too long to be a fault."""
@@ -68,9 +70,7 @@ class Field:
         """For each of the flat indices `pixels`, the number of the connected region that it is part of."""
         mask = np.zeros(self.labels.shape, bool)
         mask.flat[pixels] = True
-        joined = np.zeros((3,) * mask.ndim, bool)  # never from one tile to the next
-        joined[1] = ndimage.generate_binary_structure(self.ndim, self.ndim if corners else 1)
-        return ndimage.label(mask, joined)[0].ravel()[pixels] - 1
+        return grid.regions(mask, corners).ravel()[pixels] - 1
 
     def largest_region(self, mask: np.ndarray) -> int:
         return np.bincount(self.regions(np.flatnonzero(mask), corners=True)).max(initial=0)

@@ -21,19 +21,32 @@ def steps(values: np.ndarray, ndim: int, lag: int) -> np.ndarray:
     return np.hstack([(values[second] - values[first]).reshape(len(values), -1) for first, second in pairs])
 
 
+def bends(values: np.ndarray, ndim: int) -> np.ndarray:
+    """(channels, triples): second differences along each axis, to which a slope adds nothing."""
+    pairs = [grid.pair(axis, LAG) for axis in range(-ndim, 0)]
+    rises = [(values[second] - values[first], first, second) for first, second in pairs]
+    return np.hstack([(rise[second] - rise[first]).reshape(len(values), -1) for rise, first, second in rises])
+
+
 def some_known(columns: np.ndarray, most: int = 12_000) -> np.ndarray:
     """The indices of evenly spread columns that are not NaN."""
     known = np.flatnonzero(np.isfinite(columns[0]))
     return known[:: 1 + known.size // most]
 
 
-def whitener(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+def whitener(sample: Sample, sloping: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The centre (channels,) and matrix (dimensions, channels) that make the noise a unit sphere.
 
-    Noise is measured between nearby pixels, leaving out the pairs that straddle an edge.
+    Noise is measured between nearby pixels, leaving out the pairs that straddle an edge. In a `sloping` image it
+    is measured among three pixels in a row.
     """
     channels = len(sample.values)
-    pixels, apart = sample.values.reshape(channels, -1), steps(sample.values, sample.ndim, LAG) / np.sqrt(2)
+    apart = (
+        bends(sample.values, sample.ndim) / np.sqrt(6)
+        if sloping
+        else steps(sample.values, sample.ndim, LAG) / np.sqrt(2)
+    )
+    pixels = sample.values.reshape(channels, -1)
     pixels, apart = (columns[:, some_known(columns)].astype(float) for columns in (pixels, apart))
     centre = np.median(pixels, axis=1)
     pixels -= centre[:, None]

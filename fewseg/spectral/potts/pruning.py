@@ -53,7 +53,7 @@ def _twins(field: Field) -> tuple[int, int] | None:
     return (a, b) if distinct[a, b] < 1 else None
 
 
-def _rim(field: Field) -> int | None:
+def rim(field: Field) -> int | None:
     """A class that is only the thin rim where two others mix."""
     count, means = field.count, field.gaussians().means
     sizes = field.sizes
@@ -73,7 +73,7 @@ def prune(field: Field) -> None:
         if twins := _twins(field):
             field.labels[field.labels == twins[1]] = twins[0]
             field.drop_small(1)
-        elif (label := _rim(field)) is not None:
+        elif (label := rim(field)) is not None:
             field.labels[field.labels == label] = grid.UNCLASSIFIED
             field.settle(1)
         else:

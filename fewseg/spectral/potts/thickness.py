@@ -25,13 +25,13 @@ def is_projection(geometry: str, ndim: int, sizes: np.ndarray, spectra: np.ndarr
     return bool(others.min() > 0.25 * levels[host] > 0.05 * np.average(others, weights=np.delete(sizes, host)))
 
 
-def materials(field: Field, projection: bool, wanted: int | None) -> np.ndarray:
-    """The material of each class, numbered from the largest down."""
+def materials(field: Field, projection: bool, wanted: int | None, doubts: np.ndarray | float = 0) -> np.ndarray:
+    """The material of each class, numbered from the largest down. `doubts` are the covariances of their levels."""
     sizes = field.sizes
     host, material = sizes.argmax(), np.arange(field.count)
     groups = [at(field.smooth, core).astype(float) for core in field.plateaus()]
     contrasts = np.array([group.mean(1) for group in groups]) - groups[host].mean(1)
-    spreads = [np.atleast_2d(np.cov(group, bias=True)) + 0.01 * np.eye(len(group)) for group in groups]
+    spreads = np.array([np.cov(group, bias=True) + 0.01 * np.eye(len(group)) for group in groups]) + doubts
 
     def off_ray(a: int, b: int) -> float:
         """Thickness scales an insert's contrast with its host, and barely turns it."""

@@ -116,7 +116,7 @@ def test_any_small_array_gives_labels_or_a_message(shape, bins, seed, clusters):
     try:
         result = run(image, SpectralSettings(clusters=clusters))
     except FewsegError as error:
-        assert "valid pixels" in str(error)
+        assert "valid pixels" in str(error) or "only zeros" in str(error)
     else:
         assert np.array_equal(result.labels < 0, np.isnan(image).any(0) | ~image.any(0))
 
@@ -156,6 +156,32 @@ def test_seeds_set_the_clusters_and_their_numbers(painted):
         run(painted(mask), seeds=seeds == 7)
     with pytest.raises(FewsegError, match="must have a positive number and lie in"):
         spectral.seed_mask(mask.shape, [(1, (70, 0), (75, 5))])
+
+
+@pytest.mark.parametrize("ptfe", [(17, 15), (44, 15)], ids=["thick", "thin"])
+def test_a_seed_covers_its_materials_other_thicknesses(phantom, ptfe):
+    corners = [(2, 2), ptfe, (17, 46), (44, 52), (27, 78)]
+    boxes = [(number, corner, np.add(corner, 4)) for number, corner in enumerate(corners, 1)]
+    labels = run(phantom.bins, seeds=spectral.seed_mask(phantom.mask.shape, boxes)).labels
+    assert np.mean(labels == phantom.mask + 1) > 0.995
+
+
+def test_one_number_may_mark_two_materials_but_not_only_missing_pixels(painted):
+    mask = circle(30, 20, 12) + 2 * circle(30, 60, 12)
+    seeds = spectral.seed_mask(mask.shape, [(1, (2, 2), (7, 7)), (2, (28, 18), (33, 23)), (2, (28, 58), (33, 63))])
+    bins = painted(mask)
+    assert np.mean(run(bins, seeds=seeds).labels == 1 + (mask > 0)) > 0.99
+    bins[:, :8, :8] = np.nan
+    with pytest.raises(FewsegError, match="Seed 1 lies only"):
+        run(bins, seeds=seeds)
+
+
+def test_seeds_part_what_is_too_faint_to_be_found_unasked(painted):
+    mask = circle(30, 20, 12) + 2 * circle(30, 60, 12)
+    bins = painted(mask % 2)
+    bins[4, mask == 2] += 1.1
+    seeds = spectral.seed_mask(mask.shape, [(1, (2, 30), (14, 50)), (2, (28, 18), (33, 23)), (3, (23, 53), (37, 67))])
+    assert np.mean(run(bins, seeds=seeds).labels == mask + 1) > 0.93
 
 
 def test_an_insert_near_the_border_does_not_grow_to_meet_it(painted):
