@@ -6,28 +6,31 @@ A viewer numbers segments by their place in its list, which its user can change.
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, zip_longest
+from itertools import count, filterfalse, zip_longest
 from typing import Self
 
 from pydantic import BaseModel, Field
 
 from fewseg.console import printable
 from fewseg.errors import FewsegError
-from fewseg.imaging.classes import ClassTable, name_for, number_segments, segment_key
+from fewseg.imaging.classes import ClassTable, is_background, is_unmarked, name_for, number_segments, segment_key
 from fewseg.imaging.data.inspection import Inspector
-from fewseg.imaging.data.label_checks import values_of
 from fewseg.imaging.naming import some
 from fewseg.platform.viewer.contents import Contents
 
 BACKGROUND = "Background"
 """With a capital, as the extension leaves a segment called "background" out of what it submits."""
-_BACKGROUND_VALUE = 254  # out of the way of classes that come later
-# What Slicer adds by itself. Empty, these say nothing.
-_LEFTOVER = re.compile(r"background|(fore|back)ground_scribbles|segment_\d+")
+_BACKGROUND_VALUE, _UNMARKED_VALUE = 254, 253  # out of the way of classes that come later
+_LEFTOVER = re.compile(r"(fore|back)ground_scribbles|segment_\d+")  # what Slicer adds by itself
 
 
-def is_background(name: str) -> bool:
-    return segment_key(name) == segment_key(BACKGROUND)
+def is_class(name: str) -> bool:
+    """The other segments say how much of a scan was looked at."""
+    return not (is_background(name) or is_unmarked(name))
+
+
+def _key(name: str) -> str:
+    return segment_key(BACKGROUND if is_background(name) else name)
 
 
 class Segment(BaseModel):
@@ -72,17 +75,19 @@ class Legend:
         labels = [facts for facts in Inspector(contents.root).inspect(jobs, "Reading labels") if "problem" not in facts]
         segments = [dict(facts["segments"]) for facts in labels]
         numbers = number_segments(segments, described)
-        names = {
-            numbers[key]: name for one in segments for name in one.values() if (key := segment_key(name)) in numbers
-        }
+        spelt = [name for one in segments for name in one.values()]
+        names = {numbers[segment_key(name)]: name for name in spelt if is_class(name)}
         names |= {value: name for value, name in described.items() if value}
-        others = set().union(*(values_of(facts, numbers) for facts in labels)) - {0, *names}
+        bare = (set(facts["values"]) - named.keys() for facts, named in zip(labels, segments, strict=True))
+        others = set().union(*bare) - {0, *names}
         unnamed = others & {*table.values, *table.merged} if len(table) > 1 else others
         reserved = (others | {table.not_labelled or 0}) - unnamed
         legend = cls(names, frozenset(unnamed), frozenset(reserved), bool(given or described.keys() - {0}))
-        new = [name for name in given if legend.value_of(name) is None]
-        for name, value in zip_longest(sorted(new, key=is_background), sorted(unnamed)[: len(new)]):
+        new = [name for name in given if is_class(name) and legend.value_of(name) is None]
+        for name, value in zip_longest(new, sorted(unnamed)[: len(new)]):
             legend = legend._with(name, value)
+        for name in filterfalse(is_class, [*given, *spelt]):
+            legend = legend._with(name, None)
         for value, name in list(zip(model.values, model.names, strict=True))[1:] if model else ():
             legend = legend._with(name, value)
         return legend
@@ -96,13 +101,14 @@ class Legend:
     def value_of(self, name: str) -> int | None:
         """A named class also answers to what its value was called before, as by an earlier model."""
         stand_ins = {name_for(value): value for value in (*self.names, *self.unnamed)}
-        return (stand_ins | {segment_key(own): value for value, own in self.names.items()}).get(segment_key(name))
+        return (stand_ins | {_key(own): value for value, own in self.names.items()}).get(_key(name))
 
     def _with(self, name: str, wanted: int | None) -> Self:
         """With a class of that name, unless there is one; under the `wanted` value, unless that is another's."""
         if self.value_of(name) is not None:
             return self
-        value, taken = _BACKGROUND_VALUE if is_background(name) else wanted, {*self.names, *self.reserved}
+        value = wanted if is_class(name) else _BACKGROUND_VALUE if is_background(name) else _UNMARKED_VALUE
+        taken = {*self.names, *self.reserved, *(() if is_class(name) else self.unnamed)}
         if value is None or value in taken:
             value = next(free for free in count(1) if free not in taken | self.unnamed)
         if name == name_for(value):
@@ -120,9 +126,10 @@ class Legend:
             )
         legend, values = self, {value: value for value in drawn}
         for value, name in sorted(sent.items()):
-            is_new = self.value_of(name) is None and not is_background(name)
+            is_new = self.value_of(name) is None and is_class(name)
             is_closed = self.stated or (self.unnamed and name != name_for(value))
-            if value not in drawn and (_LEFTOVER.fullmatch(segment_key(name)) or (is_new and is_closed)):
+            is_idle = not is_class(name) or (is_new and (is_closed or _LEFTOVER.fullmatch(segment_key(name))))
+            if is_idle and value not in drawn:  # an empty class is kept: it says that the scan lacks it
                 continue
             if is_new and is_closed:
                 raise self._unknown(f"Its segment {name!r}")
@@ -134,8 +141,8 @@ class Legend:
 
     def _translate_unnamed(self, drawn: Collection[int]) -> tuple[dict[int, int], dict[int, str]]:
         if self.stated and (new := set(drawn) - self.offered.keys() - self.reserved):
-            raise self._unknown(f"Its value {min(new)}")
-        names = {value: name for value, name in self.names.items() if value in drawn or not is_background(name)}
+            raise self._unknown(f"Its value {min(new)}, unless data.not_labelled is set to it,")
+        names = {value: name for value, name in self.names.items() if value in drawn or is_class(name)}
         return {value: value for value in drawn}, names
 
     def _unknown(self, what: str) -> FewsegError:

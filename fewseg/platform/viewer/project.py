@@ -17,7 +17,7 @@ from fewseg.imaging.naming import some
 from fewseg.platform.ui.uploads import Upload, read_upload
 from fewseg.platform.viewer import storing
 from fewseg.platform.viewer.contents import Contents, NotFound
-from fewseg.platform.viewer.legend import LabelParams, Legend, is_background
+from fewseg.platform.viewer.legend import LabelParams, Legend, is_class
 from fewseg.platform.viewer.picking import Picker
 from fewseg.platform.viewer.rounds import Busy, Rounds, Trained
 from fewseg.platform.viewer.segmenting import InferParams, Segmented, segment
@@ -162,7 +162,7 @@ class Project:
         if not (entry and entry.label and entry.label.paths == (path,)):
             return [f"It is not paired with {case}, as other files have names like it. Put the scans in images/."]
         names = (legend.offered.get(value, "") for value in drawing.drawn if not dataset.classes.index(value))
-        if self.recipe.spec.data.classes and (lost := [name for name in names if name and not is_background(name)]):
+        if self.recipe.spec.data.classes and (lost := [name for name in names if name and is_class(name)]):
             return [f"data.classes leaves out {some(lost)}, which training would take for background."]
         return []
 

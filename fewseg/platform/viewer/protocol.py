@@ -51,11 +51,10 @@ def _counts(contents: Contents) -> Json:
 def _accuracy(contents: Contents, trained: Trained | None) -> float:
     """The extension shows this as the model's accuracy, so it is 0 unless it rests on whole, held-out labels."""
     scores = trained.outcome.get("validation") if trained else None
-    if not (trained and scores):
+    if not (trained and scores) or scores["partial"]:
         return 0
-    cases = [contents.cases.get(row["case"]) for row in scores["cases"]]
-    fair = all(case and not case.partial and case.voxels not in trained.model.learnt.scans for case in cases)
-    return (fair and scores["mean"]["dice"]) or 0
+    learnt, cases = trained.model.learnt.scans, (contents.cases.get(row["case"]) for row in scores["cases"])
+    return (scores["mean"]["dice"] or 0) if all(case and case.voxels not in learnt for case in cases) else 0
 
 
 def _download(path: Path, name: str) -> Response:

@@ -35,7 +35,7 @@ def test_classes_that_nobody_stated_grow_with_the_labels():
     ("legend", "sent", "drawn", "message"),
     [
         (Legend(ORGANS, stated=True), {1: "livr"}, {1}, "'livr' is none of the classes: liver, spleen, left kidney"),
-        (Legend(ORGANS, stated=True), {}, {1}, "value 1 is none of the classes"),
+        (Legend(ORGANS, stated=True), {}, {1}, "value 1, unless data.not_labelled .* none of the classes"),
         (Legend({}, frozenset({1})), {1: "liver"}, {1}, "none of the classes: class 1.*--classes"),
         (Legend(ORGANS), {1: "liver"}, {1, 2}, "holds the value 2, and names no such segment"),
     ],
@@ -43,6 +43,11 @@ def test_classes_that_nobody_stated_grow_with_the_labels():
 def test_what_could_be_the_wrong_class_is_refused(legend, sent, drawn, message):
     with pytest.raises(FewsegError, match=message):
         legend.translate(sent, drawn)
+
+
+def test_an_empty_segment_is_kept_unless_slicer_added_it():
+    sent = {1: "Segment_1", 2: "liver", 3: "Segment_2", 4: "Background"}
+    assert Legend({1: "Segment_1"}).translate(sent, ())[1] == {1: "Segment_1", 2: "liver"}
 
 
 def test_stand_in_names_are_not_stored():

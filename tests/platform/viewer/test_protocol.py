@@ -15,6 +15,7 @@ import SimpleITK as sitk
 from PIL import Image
 
 from fewseg import FewsegError
+from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.data.dataset import open_dataset, read_case
 from fewseg.imaging.io.labels import read_label
 from fewseg.imaging.phantom import NAMES
@@ -107,6 +108,29 @@ def test_a_label_that_would_stop_training_is_saved_and_said_to(served, data, seg
         assert "nothing but background" in refusal(slicer, slicer.train)
         slicer.submit(masks)
     assert same(as_trained(data, name)[1], masks)
+
+
+def test_scribbles_slices_and_whole_labels_are_each_taken_for_what_they_are(served, tmp_path):
+    z, y, x = np.ogrid[:24, :48, :48]
+    ball = (z - 12) ** 2 * 2 + (y - 24) ** 2 + (x - 24) ** 2 < 15**2
+    (images := tmp_path / "data" / "images").mkdir(parents=True)
+    for seed, name in enumerate("abc"):
+        voxels = np.random.default_rng(seed).normal(100 * ball, 5)
+        sitk.WriteImage(sitk.GetImageFromArray(voxels), images / f"{name}.nrrd")
+    stroke, around, nothing = ball & (z == 12) & (y == 24), (z == 12) & (y == 2) & (x >= 0), ball & False
+    with served(images.parent, classes=["background", "ball"]) as slicer:
+        assert slicer.client.info()["labels"] == ["ball", "Background"]
+        notes = []
+        for inside, outside in [(ball, nothing), (stroke, around), (ball & (z % 5 == 2), nothing)]:
+            slicer.next_sample("first")
+            notes.append(" ".join(slicer.submit({"Background": outside, "ball": inside})["notes"]))
+    assert "Taken for" not in notes[0] and "Taken for scribbles" in notes[1] and "Taken for slices" in notes[2]
+    dataset = open_dataset(images.parent)
+    assert dataset.classes.names == ("background", "ball")
+    (case,) = [case for case in (*dataset.labelled, *dataset.validation) if case.name == "b"]
+    assert np.array_equal(read_case(case, dataset.classes)[1], np.select([stroke, around], [1, 0], IGNORE))
+    with served(images.parent) as slicer:
+        assert slicer.client.info()["labels"] == ["ball", "Background"]
 
 
 def test_a_slicer_segmentation_is_cropped_layered_and_names_itself(served, data, drawn, segments):
