@@ -118,7 +118,7 @@ def serving(
     if address := jobs_address(address):
         jobs.list(address)  # a wrong address is best reported now
     with (
-        socket.create_server((LOOPBACK, free_port(LOOPBACK, port, PORT))) as listener,
+        socket.create_server((LOOPBACK, 0 if port == 0 else free_port(LOOPBACK, port, PORT))) as listener,
         tempfile.TemporaryDirectory(prefix="serve-", dir=home()) as scratch,
     ):
         config = Path(config).expanduser().resolve() if config else None
