@@ -138,7 +138,8 @@ def _collapsed(progress: Progress) -> bool:
 def _keeps_best(spec: JobSpec, dataset: Dataset, progress: Progress) -> bool:
     if spec.scoring.keep != "auto":
         return spec.scoring.keep == "best"
-    patients = {case.patient for case in dataset.validated}
+    # Strokes lie well inside the borders, so they cannot tell good weights from better ones.
+    patients = {case.patient for case in dataset.validated if case.marking != "scribbles"}
     return _collapsed(progress) or (dataset.held_out and len(patients) >= _PATIENTS_TO_CHOOSE_ON)
 
 
