@@ -26,6 +26,7 @@ DASHBOARD_PORT, MLFLOW_PORT = 8501, 5000
 # The browser itself then refuses whatever a page might ask of another host.
 CONTENT_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'self'"
 _START_SECONDS = 300
+_DRAWS = 20
 
 
 class Addresses(TypedDict):
@@ -133,7 +134,8 @@ def _reserved(host: str, wanted: int | None, usual: int) -> Iterator[int]:
     A server needs seconds to start listening, and Streamlit cannot be handed a socket. So the UDP port of the same
     number is held as a token: every user of the machine sees it, and it is given up however this process ends.
     """
-    for port in (usual, 0, 0, 0) if wanted is None else (wanted,):
+    any_free = [0] * _DRAWS  # the system picks one that is free for UDP, and it may be busy for TCP
+    for port in [usual, *any_free] if wanted is None else [wanted] if wanted else any_free:
         with socket.socket(type=socket.SOCK_DGRAM) as token:
             try:
                 token.bind((LOOPBACK, port))
