@@ -156,6 +156,16 @@ def _nearest_order(grid: Grid) -> Order:
     return _upright_order(grid.matrix[:3, :3].tobytes(), flat or (0, 1, 2))
 
 
+def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
+    """The smallest box around the non-zero voxels; it is empty if there are none."""
+    box: list[slice] = []
+    for axis in range(mask.ndim):
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        used = np.flatnonzero(mask[tuple(box)].max(others, initial=0))
+        box.append(slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, 0))
+    return tuple(box)
+
+
 def _flipped(array: np.ndarray, flips: Any) -> np.ndarray:
     return array[*(slice(None, None, -1 if flip else 1) for flip in [False] * (array.ndim - 3) + list(flips))]
 

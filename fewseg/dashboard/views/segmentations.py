@@ -17,7 +17,7 @@ from fewseg.imaging.data.dataset import read_case
 from fewseg.imaging.data.inspection import voxel_digest
 from fewseg.imaging.data.traits import Traits, traits_of
 from fewseg.imaging.geometry import Scan
-from fewseg.imaging.metrics.scores import Metrics, Scores, dice_name, score_case, summarise
+from fewseg.imaging.metrics.scores import Metrics, Scores, dice_name, score_case, summarise, without_classes
 from fewseg.imaging.render import viewing
 from fewseg.imaging.render.meshes import volumes
 from fewseg.platform.registry.models import load_model
@@ -237,6 +237,8 @@ def _show(subject: Subject, models: dict[str, str]) -> None:
         else:
             labels = [values for _, values in maps]
             drawn = uncertainties if layer == "Uncertainty" else labels[-len(models) :]
+            if layer == "Errors":  # to find a class that nobody drew is no error
+                drawn = [without_classes(values, subject.undrawn) for values in drawn]
             panels = [viewing.Panel(), *([] if truth is None else [viewing.Panel(truth)])]
             panels += [viewing.Panel(values, layer.lower()) for values in drawn]  # type: ignore[arg-type]
             _slices(subject, models, panels, labels, "axial" if view == "Image" else view.lower(), outline, zoom)

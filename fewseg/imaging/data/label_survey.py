@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fewseg.imaging.classes import IGNORE
-from fewseg.imaging.data.partial.slices import find_slices
+from fewseg.imaging.data.partial.slices import find_slices, shared_by_classes
 from fewseg.imaging.data.partial.strokes import Form, counts_of, form_of, ground_of
 from fewseg.imaging.geometry import canonical
 from fewseg.imaging.io.labels import LabelMap
@@ -54,6 +54,6 @@ def survey(label: LabelMap) -> dict[str, Any]:
         "ground": ground,
         "fillers": [(value, share, _form_beside(array, value)) for value, share in shares.items() if share >= _FILLS],
         "volumes": [(value, count * (grid.voxel_ml or 1)) for value, count in counts.items() if is_volume],
-        "evidence": int(slices.evidence),
+        "evidence": int(max(slices.evidence, shared_by_classes(array, ground, slices))),
         "has_gaps": all(len(drawn) < size for drawn, size in zip(slices.drawn, array.shape, strict=True)),
     }

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, cast
 import numpy as np
 
 from fewseg.imaging.classes import IGNORE, ClassTable, runs
+from fewseg.imaging.geometry import bounding_box
 from fewseg.imaging.metrics.distances import distances, padded, surfaces
 from fewseg.imaging.naming import counted, some
 
@@ -99,16 +100,6 @@ class CaseScore:
     undrawn: tuple[int, ...] = ()
 
 
-def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
-    """The smallest box around the non-zero voxels; it is empty if there are none."""
-    box: list[slice] = []
-    for axis in range(mask.ndim):
-        others = tuple(other for other in range(mask.ndim) if other != axis)
-        used = np.flatnonzero(mask[tuple(box)].max(others, initial=0))
-        box.append(slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, 0))
-    return tuple(box)
-
-
 def _sizes(prediction: np.ndarray, truth: np.ndarray) -> list[list[int]]:
     """For each class, how many voxels it has in the prediction, in the truth and in both."""
     sizes = np.zeros((3, 256))
@@ -134,6 +125,11 @@ def _score_class(sizes: Sequence[int], voxels: int, hd95: float | None, asd: flo
     }
 
 
+def without_classes(labels: np.ndarray, undrawn: Collection[int]) -> np.ndarray:
+    """With background for the classes that the truth says nothing of."""
+    return labels * np.isin(labels, list(undrawn), invert=True) if undrawn else labels
+
+
 def score_case(
     prediction: np.ndarray,
     truth: np.ndarray,
@@ -154,8 +150,7 @@ def score_case(
     penalty = float(np.linalg.norm(steps * truth.shape))
     prediction, truth = prediction.astype(np.uint8, copy=False), truth.astype(np.uint8, copy=False)
     unit: Unit = "voxels" if spacing is None else "mm"
-    if undrawn:
-        prediction, truth = (labels * np.isin(labels, list(undrawn), invert=True) for labels in (prediction, truth))
+    prediction, truth = without_classes(prediction, undrawn), without_classes(truth, undrawn)
     if truth.max() == IGNORE:
         known = truth != IGNORE
         sizes = _sizes(prediction[known], marked := truth[known])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from fewseg.imaging.classes import IGNORE
-from fewseg.imaging.metrics.scores import bounding_box
+from fewseg.imaging.geometry import bounding_box
 
 Boxes = dict[int, np.ndarray | None]
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from fewseg.imaging.classes import IGNORE
-from fewseg.imaging.metrics.scores import bounding_box
+from fewseg.imaging.geometry import bounding_box
 
 _LEAST_MARGIN = 4
 

@@ -8,8 +8,8 @@ from scipy import ndimage
 from skimage.graph import MCP_Geometric
 
 from fewseg.imaging.classes import IGNORE, values_in
-from fewseg.imaging.geometry import Scan
-from fewseg.imaging.metrics.scores import bounding_box
+from fewseg.imaging.data.partial.strokes import drawn_across
+from fewseg.imaging.geometry import Scan, bounding_box
 
 # A step costs 1, and this much more for each typical spread of intensities by which it is unlike its class's stroke.
 _UNLIKE = 4
@@ -23,7 +23,7 @@ _LEAD = 1.25
 def grow_scribbles(scan: Scan, scribbles: np.ndarray) -> np.ndarray:
     """Each voxel goes to the class that reaches it clearly first. Slices with no background stroke stay as they are."""
     image, spacing = scan.array, scan.grid.spacing or (1, 1, 1)
-    grown, axis = scribbles.copy(), _stroke_axis(scribbles != IGNORE)
+    grown, axis = scribbles.copy(), drawn_across(scribbles != IGNORE)
     planes, pictures = np.moveaxis(grown, axis, 0), np.moveaxis(image, 1 + axis, 0)
     pixel = np.delete(spacing, axis) / np.delete(spacing, axis).min()
     shadows = {index: (planes == index).any(0) for index in values_in(scribbles) if index not in (0, IGNORE)}
@@ -44,12 +44,6 @@ def grow_scribbles(scan: Scan, scribbles: np.ndarray) -> np.ndarray:
         strokes = {index: mask[box] for index, mask in strokes.items()}
         _race(plane[box], picture[:, *box] / spread[:, None, None], strokes, pixel)
     return grown
-
-
-def _stroke_axis(marked: np.ndarray) -> int:
-    """The axis across the slices that were drawn on: along it, marks are least often neighbours."""
-    stacks = (np.moveaxis(marked, axis, 0) for axis in range(3))
-    return int(np.argmin([np.count_nonzero(stack[1:] & stack[:-1]) for stack in stacks]))
 
 
 def _has_borders(planes: np.ndarray) -> bool:
@@ -82,7 +76,7 @@ def _race(plane: np.ndarray, picture: np.ndarray, strokes: dict[int, np.ndarray]
     for index, mask in strokes.items():
         rivals = np.any([other for key, other in strokes.items() if key != index], axis=0) & ~mask
         low, high = _usual(picture[:, mask])[..., None, None]
-        unlike = np.maximum(low - picture, picture - high).clip(0).mean(0)
+        unlike = np.maximum(low - picture, picture - high).clip(0).max(0)  # an edge may show in one channel alone
         costs = np.where(rivals, _ACROSS_A_STROKE, 1 + _UNLIKE * unlike)
         distances = MCP_Geometric(costs, sampling=tuple(pixel)).find_costs(np.argwhere(mask))[0]
         room = np.median(ndimage.distance_transform_edt(~rivals, pixel)[mask])

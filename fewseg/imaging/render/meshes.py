@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from fewseg.imaging.classes import ClassTable
-from fewseg.imaging.geometry import Grid
+from fewseg.imaging.geometry import Grid, bounding_box
 from fewseg.imaging.io.writing import new_file
-from fewseg.imaging.metrics.scores import bounding_box
 
 _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")])
 

@@ -64,3 +64,19 @@ def test_the_nearest_marks_give_the_shape_and_the_pieces():
     filled = nearest_marks(np.where(z % 4 == 0, truth, IGNORE).astype(np.uint8), (1, 1, 1))
     assert 2 * (filled & truth).sum() / (filled.sum() + truth.sum()) > 0.9
     assert not filled[..., 40].any()
+
+
+def test_a_picture_in_colour_grows_by_the_channel_that_shows_the_edges():
+    image, strokes, truth = ring(slices=1)
+    noise = np.random.default_rng(1).normal(100, 8, image.shape)
+    colours = np.stack([0 * image, 200 * image.clip(0, 1.2), noise]).astype(np.uint8)
+    grown = grow_scribbles(Scan(colours, Grid(image.shape)), strokes)
+    assert np.mean(grown == IGNORE) < 0.1
+    assert np.mean((grown != truth) & (grown != IGNORE)) < 0.01
+
+
+def test_a_scan_with_no_structure_keeps_its_strokes_and_has_no_shape():
+    image, strokes, _ = ring()
+    strokes[strokes > 0] = IGNORE
+    assert np.array_equal(grown_from(image, strokes), strokes)
+    assert not nearest_marks(strokes, (1, 1, 1)).any()

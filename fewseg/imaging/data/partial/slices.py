@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewseg.imaging.geometry import bounding_box
+
 _THIN = 3  # slices in a row
 # Widths, as multiples of the thickness: of no ball; of few lesions; of few slabs of several slices; of no anatomy.
 _OBLATE, _FLAT, _SLAB, _SHEET = 2, 4, 6, 8
 _ALIKE = 0.25  # Dice of the two sides of a gap
 _FEW = 0.25  # of a scan's slices
 _THICK_SLICES = 3.0, 1.0, 1.0  # assumed where the spacing is unknown, so that a lesion is not taken for flat
-
-Box = tuple[slice, ...]
 
 
 class Evidence(IntEnum):
@@ -37,15 +37,6 @@ class Slices(NamedTuple):
 
 def others(axis: int) -> tuple[int, ...]:
     return tuple({0, 1, 2} - {axis})
-
-
-def box_of(mask: np.ndarray) -> Box:
-    """Around a mask that is not empty."""
-    box: list[slice] = []
-    for axis in range(3):
-        used = np.flatnonzero(mask[tuple(box)].any(others(axis)))
-        box.append(slice(int(used[0]), int(used[-1]) + 1))
-    return tuple(box)
 
 
 def _runs(indices: np.ndarray) -> list[np.ndarray]:
@@ -119,7 +110,7 @@ def find_slices(marked: np.ndarray, spacing: Sequence[float] | None) -> Slices:
     drawn = [np.zeros(0, int)] * 3
     if 1 in marked.shape or not marked.any():
         return Slices([np.flatnonzero(marked.any((1, 2))), *drawn[1:]], Evidence.NONE)
-    box, spacing = box_of(marked), spacing or _THICK_SLICES
+    box, spacing = bounding_box(marked), spacing or _THICK_SLICES
     if several := _in_several_planes(marked[box], spacing):
         return Slices([indices + side.start for indices, side in zip(several, box, strict=True)], Evidence.SURE)
     used = [np.flatnonzero(marked[box].any(others(axis))) + box[axis].start for axis in range(3)]
@@ -134,3 +125,13 @@ def find_slices(marked: np.ndarray, spacing: Sequence[float] | None) -> Slices:
     axis = ranks.index(max(ranks))
     drawn[axis] = used[axis]
     return Slices(drawn, ranks[axis][0])
+
+
+def shared_by_classes(label: np.ndarray, ground: int, slices: Slices) -> Evidence:
+    """On very thick slices no patch is flat. But lesions of several kinds seldom keep to the same lone slices."""
+    for axis, drawn in enumerate(slices.drawn):
+        if len(_runs(drawn)) == len(drawn) > 2:
+            planes = np.moveaxis(label, axis, 0)[drawn]
+            if sum(len(np.unique(plane[plane != ground])) > 1 for plane in planes) > 1:
+                return Evidence.DOUBTFUL
+    return Evidence.NONE

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from fewseg.imaging.classes import runs
-from fewseg.imaging.data.partial.slices import box_of, others
+from fewseg.imaging.data.partial.slices import others
+from fewseg.imaging.geometry import bounding_box
 from fewseg.imaging.io.labels import LabelMap
 
 _WIDEST, _PENCIL = 12, 1.5  # voxels
@@ -55,7 +56,7 @@ def form_of(marked: np.ndarray) -> Form:
 
     if not marked.any():
         return "solid"
-    mask = marked[box := box_of(marked)]
+    mask = marked[box := bounding_box(marked)]
     voxels = int(np.count_nonzero(mask))
     if len(marked) > 1 and _fills_slices(marked, box, voxels):
         return "slices"

@@ -48,9 +48,18 @@ class Undrawn:
             absent = [values for values in (stated if by_case.get(name) else lacking) if not values & held]
             found[name] = tuple(sorted(self._indices(value for values in absent for value in values)))
         if anywhere is None:
-            # Strokes of background are true whichever classes were drawn.
-            self._judge([name for name in found if name not in by_case and marks[name].marking != "scribbles"], marks)
+            unstated = [name for name in found if name not in by_case]
+            self._judge([name for name in unstated if marks[name].marking != "scribbles"], marks)
+            # Training grows the background's strokes over all that has none, so a class with no stroke is left open.
+            for name in unstated:
+                if marks[name].marking == "scribbles" and self._indices(self._held[name]):
+                    found[name] = tuple(self._unmentioned(name))
         return found
+
+    def _unmentioned(self, case: str) -> list[int]:
+        """The classes that a label neither holds nor lists as an empty segment."""
+        listed = (self._classes.segments.get(segment_key(name), 0) for _, name in self._labels[case]["segments"])
+        return sorted(set(range(1, len(self._classes))) - self._indices([*self._held[case], *listed]))
 
     def _values(self, members: Sequence[Name], where: str, cases: list[str]) -> list[set[int]]:
         keys = [segment_key(str(member)) for member in members]
@@ -72,11 +81,10 @@ class Undrawn:
 
     def _judge(self, cases: list[str], marks: Mapping[str, Marks]) -> None:
         unlisted, unlikely, absent = (defaultdict[int, list[str]](list) for _ in range(3))
-        organs, everything = self._organs(marks), set(range(1, len(self._classes)))
+        organs = self._organs(marks)
         for name in cases:
             facts, held = self._labels[name], self._indices(self._held[name])
-            listed = self._indices(self._classes.segments.get(segment_key(one), 0) for _, one in facts["segments"])
-            for index in sorted(everything - held - listed):
+            for index in self._unmentioned(name):
                 if facts["segments"]:
                     unlisted[index].append(name)
                 elif held and marks[name].marking == "whole":

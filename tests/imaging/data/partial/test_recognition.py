@@ -99,6 +99,26 @@ def test_separate_lesions_are_not_slices_however_thick_those_are(seed, thickness
     assert find_slices(np.any(lesions, 0)[::thickness], (thickness, 1, 1)).evidence <= Evidence.FAINT
 
 
+def test_lone_slices_that_hold_several_classes_are_asked_about_however_small_the_patches(data):
+    label = np.zeros(SHAPE, np.uint8)
+    label[4:24:8, 10:12, 10:12], label[4:24:8, 20:22, 20:22] = 1, 2
+    assert "lie on very few slices" in data({"a": label}).problems[0]
+    assert cases_of(data({"a": label}, {"sparse": True}))["a"].marking == "slices"
+    assert cases_of(data({"a": label > 0}))["a"].marking == "whole"
+
+
+def test_a_class_with_no_stroke_is_left_open_unless_it_is_said_to_be_absent(data):
+    labels = {
+        "both": (strokes(0, 3), "liver", "spleen", "Background"),
+        "liver": (strokes(0, 2, second=0), "liver", "Background"),
+        "listed": (strokes(0, 3, second=0), "liver", "spleen", "Background"),
+        "clear": (strokes(0, 1, 0, 0), "Background"),
+    }
+    found = {name: case.undrawn for name, case in cases_of(data(labels)).items()}
+    assert found == {"both": (), "liver": (2,), "listed": (), "clear": ()}
+    assert cases_of(data(labels, {"undrawn": []}))["liver"].undrawn == ()
+
+
 def test_every_kind_of_label_in_one_set(tmp_path, data):
     fifth, crossed = planes(z=[10, 15, 20]), planes(z=[12, 17], x=[14, 15, 33])
     dataset = data(
