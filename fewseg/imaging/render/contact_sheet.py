@@ -17,7 +17,7 @@ from fewseg.imaging.data.partial.slices import others
 from fewseg.imaging.data.partial.strokes import drawn_across
 from fewseg.imaging.geometry import Scan, canonical
 from fewseg.imaging.naming import counted, some
-from fewseg.imaging.render.pictures import Tiles, lay_out, tiles_of
+from fewseg.imaging.render.pictures import Tiles, lay_out, natural, tiles_of
 
 _SHOWN = 12
 _STROKE_SHARE = 1 / 256  # of a picture's side: a thinner stroke would vanish from its tile
@@ -53,7 +53,7 @@ def _as_strokes(labels: np.ndarray, classes: ClassTable) -> np.ndarray:
 
 def _tiles(case: Case, scan: Scan, labels: np.ndarray, classes: ClassTable) -> Tiles:
     """The image and its overlay. Drawn slices are shown by one of them, and by a cut across them."""
-    (image, grid), labels = canonical(scan.array[0], scan.grid), canonical(labels, scan.grid)[0]
+    (image, grid), labels = canonical(natural(scan.array), scan.grid), canonical(labels, scan.grid)[0]
     title, axis = case.marking.replace("whole", "whole label"), None
     if case.marking == "slices":
         drawn = [int((labels != IGNORE).all(others(axis)).sum()) for axis in range(3)]

@@ -36,9 +36,27 @@ def display_window(image: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def natural(array: np.ndarray) -> np.ndarray:
+    """What is shown of a scan's (channels, z, y, x): all three of a colour image, else the first as (z, y, x)."""
+    # Three MR sequences also come as three channels, but not as bytes or as a lone slice of unsigned numbers.
+    is_colour = len(array) == 3 and (array.dtype == np.uint8 or (array.dtype.kind == "u" and array.shape[1] == 1))
+    return array if is_colour else array[0]
+
+
+def colour_window(image: np.ndarray) -> tuple[float, float]:
+    """The one under which colours stay true."""
+    return 0, max(255, int(image.max()))
+
+
 def to_grey(image: np.ndarray, window: tuple[float, float] | None = None) -> np.ndarray:
     low, high = window or display_window(image)
     return np.clip((image.astype(np.float32) - low) * (255 / ((high - low) or 1)), 0, 255).astype(np.uint8)
+
+
+def to_picture(plane: np.ndarray, window: tuple[float, float] | None = None) -> Image.Image:
+    """Of a slice that is grey (y, x), or in colour (3, y, x)."""
+    shades = to_grey(plane, window) if plane.ndim == 2 else np.dstack([*to_grey(plane, window or colour_window(plane))])
+    return Image.fromarray(np.ascontiguousarray(shades))
 
 
 def paint(under: np.ndarray, labels: np.ndarray, opacity: float, colours: np.ndarray | None = None) -> np.ndarray:
@@ -68,19 +86,20 @@ def key_slice(labels: np.ndarray) -> int:
 
 
 def tiles_of(row: Row, axis: int | None = None) -> Tiles:
-    """One slice of the image, then its overlays, with captions. The first overlay picks the slice."""
+    """One slice of the `natural` image, then its overlays, with captions. The first overlay picks the slice."""
     name, image, columns, spacing = row
     if axis is None:  # Cut across the thickest, which is the one that the scan was taken along.
-        axis = int(np.argmax(spacing)) if spacing and len(image) > 1 and max(spacing) > 1.5 * spacing[0] else 0
-    image, *volumes = (np.moveaxis(array, axis, 0)[:, :: -1 if axis else 1] for array in (image, *columns.values()))
+        axis = int(np.argmax(spacing)) if spacing and image.shape[-3] > 1 and max(spacing) > 1.5 * spacing[0] else 0
+    stacks = (np.moveaxis(array, axis - 3, 0) for array in (image, *columns.values()))
+    image, *volumes = (np.flip(stack, -2) if axis else stack for stack in stacks)
     index = key_slice(volumes[0]) if volumes else len(image) // 2
-    extent = np.delete(spacing or (1, 1, 1), axis) * image.shape[1:]
+    extent = np.delete(spacing or (1, 1, 1), axis) * image.shape[-2:]
     height, width = np.maximum(np.rint(extent * _TILE / extent.max()), 1).astype(int).tolist()
-    grey = Image.fromarray(to_grey(image[index])).resize((width, height), Image.Resampling.BICUBIC)
-    tiles = [(name if len(image) == 1 else f"{name}, slice {index + 1}/{len(image)}", grey)]
+    under = to_picture(image[index]).resize((width, height), Image.Resampling.BICUBIC)
+    tiles = [(name if len(image) == 1 else f"{name}, slice {index + 1}/{len(image)}", under)]
     for title, volume in zip(columns, volumes, strict=True):
-        labels = Image.fromarray(volume[index].astype(np.uint8)).resize(grey.size, Image.Resampling.NEAREST)
-        tiles.append((title, Image.fromarray(paint(np.asarray(grey), np.asarray(labels), 0.3))))
+        labels = Image.fromarray(volume[index].astype(np.uint8)).resize(under.size, Image.Resampling.NEAREST)
+        tiles.append((title, Image.fromarray(paint(np.asarray(under), np.asarray(labels), 0.3))))
     return tiles
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from fewseg.imaging.geometry import Scan
 from fewseg.imaging.render import viewing
-from fewseg.imaging.render.pictures import palette
+from fewseg.imaging.render.pictures import natural, palette
 
 _SIDE = 240
 _ACROSS = 0.2, 0.5, 0.8
@@ -49,7 +49,7 @@ def _inline(picture: Image.Image) -> str:
 
 def pictures_of(scan: Scan, labels: np.ndarray) -> list[tuple[str, str]]:
     """Captions and data URLs: a whole slice without labels, then close-ups spread over what was found."""
-    image, plane = next(iter(viewing.channels(scan).values())), viewing.acquired_plane(scan.grid)
+    image, plane = natural(scan.array), viewing.acquired_plane(scan.grid)
     panels = [viewing.Panel(), viewing.Panel(labels)]
     whole = viewing.Slices(image, scan.grid, plane, panels, viewing.usual_window(image))
     close = replace(whole, focus=viewing.occupied([labels]))

@@ -8,8 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fewseg.imaging.classes import IGNORE
-from fewseg.imaging.geometry import Grid, Scan, canonical, reordered
-from fewseg.imaging.metrics.scores import bounding_box
+from fewseg.imaging.geometry import Grid, Scan, bounding_box, canonical, reordered
 from fewseg.imaging.render import pictures
 from fewseg.imaging.render.meshes import surface
 
@@ -67,8 +66,7 @@ def errors(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def channels(scan: Scan) -> dict[str, np.ndarray]:
     """What can be shown of a scan, by name, the most natural first. A colour image is (3, z, y, x)."""
     array = scan.array
-    # Three MR sequences also come as three channels, but not as bytes or as a lone slice of unsigned numbers.
-    if len(array) == 3 and (array.dtype == np.uint8 or (array.dtype.kind == "u" and array.shape[1] == 1)):
+    if pictures.natural(array).ndim == 4:
         return dict(zip(("Colour", "Red", "Green", "Blue"), (array, *array), strict=True))
     return {str(number): channel for number, channel in enumerate(array)}
 
@@ -76,7 +74,7 @@ def channels(scan: Scan) -> dict[str, np.ndarray]:
 def usual_window(image: np.ndarray) -> tuple[float, float]:
     """The darkest and brightest values to show, judged on a sample of a (z, y, x) volume. Colours stay true."""
     if image.ndim == 4:
-        return 0, max(255, int(image.max()))
+        return pictures.colour_window(image)
     return pictures.display_window(image[tuple(slice(None, None, max(1, side // 64)) for side in image.shape)])
 
 
@@ -159,8 +157,7 @@ class Slices:
         def fitted(plane: np.ndarray, how: Image.Resampling) -> np.ndarray:
             return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(size, how))
 
-        shades = pictures.to_grey(cut(self.image), self.window)
-        under = fitted(np.moveaxis(shades, 0, -1) if shades.ndim == 3 else shades, Image.Resampling.BICUBIC)
+        under = np.asarray(pictures.to_picture(cut(self.image), self.window).resize(size, Image.Resampling.BICUBIC))
         values, layer = self.panels[panel].values, self.panels[panel].layer
         if values is None:
             return Image.fromarray(under)

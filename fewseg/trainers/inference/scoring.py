@@ -10,7 +10,7 @@ from fewseg.console import track
 from fewseg.imaging.data.dataset import Case, Dataset, read_case
 from fewseg.imaging.data.learnt import pseudonyms
 from fewseg.imaging.metrics.scores import CaseScore, Scores, score_case, summarise
-from fewseg.imaging.render.pictures import save_sheet
+from fewseg.imaging.render.pictures import natural, save_sheet
 from fewseg.settings import Settings
 from fewseg.trainers import workers
 from fewseg.trainers.inference.calibration import Pair
@@ -75,10 +75,9 @@ def closing_scores(
     scores: dict[str, Any] = {name: split.get(settings.enhanced) for name, split in found.items()}
     plain = {name: split.get(False) for name, split in found.items()}
     if workers.rank() == 0:
-        dice = [row["mean"]["dice"] or 0 for row in scores["validation"]["cases"]]
-        ranked = sorted(range(len(dice)), key=dice.__getitem__)
-        shown = dict.fromkeys([ranked[0], ranked[len(ranked) // 2], ranked[-1]])
-        cases = [dataset.validated[index] for index in shown]
+        dice = {row["case"]: row["mean"]["dice"] or 0 for row in scores["validation"]["cases"]}
+        ranked = sorted((case for case in dataset.validation if case.name in dice), key=lambda case: dice[case.name])
+        cases = list(dict.fromkeys([ranked[0], ranked[len(ranked) // 2], ranked[-1]]))
         draw_cases(picture, {"prediction": model}, cases, "Validation cases, worst to best", settings.enhanced)
     return scores | {"plain": plain}, test_pairs if is_fold else pairs if dataset.held_out else []
 
@@ -93,5 +92,6 @@ def draw_cases(path: Path, models: dict[str, Model], cases: Sequence[Case], titl
             name: model.segment(scan, tta=enhanced, clean=enhanced).labels for name, model in models.items()
         }
         views = {name: first.plan.view(labels, scan.grid) for name, labels in maps.items()}
-        rows.append((case.name, first.plan.view(scan.array[0], scan.grid), views, first.plan.extent(scan.grid)[1]))
+        image = first.plan.view(natural(scan.array), scan.grid)
+        rows.append((case.name, image, views, first.plan.extent(scan.grid)[1]))
     save_sheet(path, rows, first.classes, title)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fewseg.imaging.classes import IGNORE
 from fewseg.imaging.geometry import Grid, Scan, reordered
 from fewseg.imaging.render import viewing
-from fewseg.imaging.render.pictures import palette
+from fewseg.imaging.render.pictures import natural, palette, tiles_of
 
 SHAPE, SPACING = (10, 60, 80), (6.0, 1.0, 1.5)
 
@@ -65,6 +65,9 @@ def test_a_colour_image_keeps_its_colours_under_its_labels():
     picture = slices.picture(0, 0, 30)
     assert picture.getpixel((0, 0)) == (200, 90, 30) != picture.getpixel((15, 10))
     assert list(viewing.channels(Scan(pixels.astype(np.float32), scan.grid))) == ["0", "1", "2"]
+    for axis, depth in [(None, 1), (1, 4), (2, 4)]:
+        row = "a", natural(pixels.repeat(depth, 1)), {"truth": labels.repeat(depth, 0)}, None
+        assert [tile.getpixel((0, 0)) for _, tile in tiles_of(row, axis)] == [(200, 90, 30)] * 2
 
 
 def test_side_marks_lie_towards_their_sides():
