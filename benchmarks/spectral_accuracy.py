@@ -13,13 +13,14 @@ from scipy.io import loadmat
 from scipy.ndimage import binary_dilation, gaussian_filter, median_filter
 from scipy.special import softmax
 
-from fewseg.spectral import SpectralSettings, load_bins, run
+from fewseg.spectral import Bins, SpectralSettings, load_bins, run
 from fewseg.spectral.materials.attenuation import linear, response
 from fewseg.spectral.potts import mixture, thickness
 
 SOFT, HARD = ("bb", "pp", "ptfe"), ("glass", "steel")
 KINDS = ("blank", "thicknesses", "spheres", "materials", "ct", "patches", "mixtures", "cropped")
 KINDS += ("tissue", "blank tissue", "large in tissue")
+RIMS = ("sharp", "tapering")
 MEAT = 42  # columns of the chicken that the shard does not reach
 HELD_OUT = range(2000, 2030)  # the settings were chosen on seeds 0 to 23
 
@@ -39,10 +40,28 @@ def outline(random, shape, centre, radius):
     return reach.max(-1) < radius * np.cos(np.pi / sides) ** 0.5
 
 
-def tissue(random, kind, shape=None):
+def covered(random, shape, rim):
+    """An irregular piece: the share of its full thickness, and its mask. A taper is straight, round or eased."""
+    y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij")
+    depth = random.uniform(0.75, 0.95) - np.hypot(x, y) + 0.04 * smooth_field(random, shape, min(shape) / 8)
+    if rim == "sharp":
+        return gaussian_filter(1.0 * (depth > 0), random.uniform(0, 1)), depth > 0
+    ramp = np.clip(depth / random.uniform(0.15, 0.4) / (1 + 0.15 * smooth_field(random, shape, 15)), 0, 1)
+    profile = [ramp, np.sqrt(ramp * (2 - ramp)), ramp**2 * (3 - 2 * ramp)][random.integers(3)]
+    return gaussian_filter(profile, 0.7), depth > 0
+
+
+def in_open_beam(kind, rim, seed, counts=False):
+    """Meat that is smaller than the detector: as attenuation, or as Poisson counts, which are noisier in the meat."""
+    random = np.random.default_rng([KINDS.index(kind), RIMS.index(rim), seed])
+    return tissue(random, kind, tuple(random.integers(80, 140, 2)), rim, counts)
+
+
+def tissue(random, kind, shape=None, rim=None, counts=False):
     """Meat whose thickness and fat vary at three scales, by up to 15 times the noise, with one or two materials.
 
     A piece's contrast is 4 to 25 times the noise. A "large" one is single, blurred, uneven, and may cross the border.
+    With a "sharp" or "tapering" `rim`, the meat lies in open beam, which is the mask's last class.
     """
     large = kind == "large in tissue"
     shape = shape or (
@@ -63,15 +82,17 @@ def tissue(random, kind, shape=None):
 
     signal = np.multiply.outer(water, np.full(shape, 4.0)) + np.multiply.outer(spectrum(water, 1), texture(15, 4, 1))
     signal += np.multiply.outer(spectrum(bins @ linear("fat") - water, 1), texture(3, 1.5, 0.5))
+    cover, body = covered(random, shape, rim) if rim else (1, np.ones(shape, bool))
+    signal *= cover
     names = random.permutation(["polypropylene", "PMMA", "PTFE", "PVC", "glass", "bone"])[:1].tolist()
     names += ["iodine"] * (random.random() < 0.3)
     pieces = {"tissue": random.integers(len(names), 4), "blank tissue": 0}.get(kind, 1)
     mask, blur, start = np.zeros(shape, int), random.uniform(*((0.8, 1.6) if large else (0, 1))), random.uniform(0, 7)
-    directions = {}
+    directions, radii = {}, (0.25, 0.5) if large else (0.05, 0.1) if rim else (0.07, 0.15)
     for index in range(pieces):
         angle = start + 2 * np.pi * index / pieces
-        centre = np.multiply(shape, 0.5 + 0.27 * np.array([np.sin(angle), np.cos(angle)]))
-        inside = outline(random, shape, centre, min(shape) * random.uniform(*((0.25, 0.5) if large else (0.07, 0.15))))
+        centre = np.multiply(shape, 0.5 + (0.17 if rim else 0.27) * np.array([np.sin(angle), np.cos(angle)]))
+        inside = outline(random, shape, centre, min(shape) * random.uniform(*radii))
         name = names[index % len(names)]
         direction = bins @ linear(name) - water * (name != "iodine" and random.random() < 0.5)  # in the meat, or on it
         contrast = np.exp(random.uniform(np.log(8 if large else 4), np.log(25)))
@@ -80,6 +101,10 @@ def tissue(random, kind, shape=None):
             spectrum(directions.setdefault(name, direction), contrast), gaussian_filter(depth, blur)
         )
         mask[inside] = 1 + index % len(names)
+    mask[~body & (mask == 0)] = mask.max() + 1
+    if counts:
+        air = np.exp(4 * water) / sigma**2
+        return Bins(random.poisson(air[:, None, None] * np.exp(-signal)), air), mask
     noise = gaussian_filter(random.normal(size=signal.shape), (0, *[random.choice([0, 0, 0.5])] * 2))
     noise = noise / noise.std() + 30 * (random.random(signal.shape) < random.choice([0, 0.001]))
     return (signal + sigma[:, None, None] * noise).astype(np.float32), mask
@@ -240,6 +265,17 @@ def simulations(data):
         compared(kind, (simulated(kind, seed) for seed in HELD_OUT))
 
 
+def open_beam(data):
+    for kind, rim, counts in product(("blank tissue", "tissue"), RIMS, (False, True)):
+        rows = []
+        for seed in HELD_OUT[:15]:
+            bins, mask = in_open_beam(kind, rim, seed + 15 * counts, counts)
+            result = run(bins, truth=mask)
+            rows.append((result.scores["v_measure"], len(result.table) == len(np.unique(mask))))
+        title = f"{kind}, {rim}, {'counts' if counts else 'attenuation'}"
+        print("{:36} default {:.3f}, right count {:.0%}".format(title, *np.mean(rows, 0)), flush=True)
+
+
 def chicken(data):
     """The real scan with the shard, and the paper's inserts laid over the rest of it."""
     bins = np.load(data / "oconnell2019" / "npy" / "chicken_glass.npy")
@@ -303,7 +339,7 @@ def others(data):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (paper, leave_one_out, simulations, chicken, limits, others)}
+    parts = {part.__name__: part for part in (paper, leave_one_out, simulations, open_beam, chicken, limits, others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

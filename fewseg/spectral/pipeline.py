@@ -12,12 +12,13 @@ from fewseg.spectral import grid, sampling
 from fewseg.spectral.baselines import classic
 from fewseg.spectral.baselines.boxes import Box, find_boxes
 from fewseg.spectral.baselines.reduction import reduction
-from fewseg.spectral.bins import Bins, Image
+from fewseg.spectral.bins import Bins, Image, shows_air
 from fewseg.spectral.checks import check_bins
 from fewseg.spectral.io.reading import load_mask
 from fewseg.spectral.materials.clusters import Cluster, describe
 from fewseg.spectral.model import Model
 from fewseg.spectral.potts.fitting import DetectionLimit
+from fewseg.spectral.potts.thickness import geometry_of
 from fewseg.spectral.scores import UNSCORED, ClusterScores, OptionalScores, scores
 from fewseg.spectral.settings import MAX_CLUSTERS, Layout, SpectralSettings
 
@@ -64,11 +65,16 @@ class Result:
         """A row for each cluster that has pixels."""
         return describe(self.image.bins, self.labels, self.confidence, self.sample, self.settings, self.model.core)
 
+    @property
+    def _materials(self) -> list[Cluster]:
+        """The rows but that of the open beam around tissue."""
+        return [row for row in self.table if row["cluster"] != getattr(self.model.core, "beam_cluster", None)]
+
     @cached_property
     def boxes(self) -> list[Box]:
-        """The objects of every cluster but the largest, which is taken as the background."""
-        background = max(self.table, key=lambda row: row["pixels"])
-        return find_boxes(self.labels, [row["cluster"] for row in self.table if row is not background])
+        """The objects of every cluster but open beam and the largest other, which is taken as the background."""
+        background = max(self._materials, key=lambda row: row["pixels"], default=None)
+        return find_boxes(self.labels, [row["cluster"] for row in self._materials if row is not background])
 
     @property
     def unclassified(self) -> int:
@@ -88,20 +94,47 @@ class Result:
         notes = []
         if not self.applied and fitted < self.labels.size - self.unclassified:
             notes.append(f"{self.settings.method} was fitted on a sample of {fitted:,} pixels, then labelled them all.")
-        if len(self.table) == 1 and (limit := self.detection_limit):
+        blank = len(self._materials) == 1
+        if blank and (limit := self.detection_limit):
             notes.append(
                 f"Nothing found. An insert {limit['diameter']} pixels across would have been found if it changed the "
                 f"bins by {limit['contrast']:.2g} ({100 * limit['share']:.2g}% of the background) or more."
             )
-        elif len(self.table) == 1 and not (self.settings.clusters or self.applied) and self.settings.method == "potts":
+        elif blank and not (self.settings.clusters or self.applied) and self.settings.method == "potts":
             notes.append("Nothing found, but this image allows no estimate of how faint an insert would show.")
         if not getattr(self.model.core, "regional", True):
             notes.append("The materials form no even regions, so each pixel was judged by its own spectrum alone.")
+        elif self.settings.method == "potts" and not self.applied and (note := self._geometry_note()):
+            notes.append(note)
         if self.unclassified:
             notes.append(f"{self.unclassified:,} pixels are cropped or have no data, and are unclassified (-1).")
         if self.settings.clusters and len(self.table) != self.settings.clusters:
             notes.append(f"Only {len(self.table)} of the {self.settings.clusters} clusters have any pixels.")
         return notes
+
+    def _geometry_note(self) -> str | None:
+        """What a 2D image that shows air was taken for, where the user did not say or it makes a difference."""
+        geometry = geometry_of(self.image.bins, self.settings.geometry)
+        if self.labels.ndim > 2 or geometry == "ct" or self.settings.clusters == 1:
+            return None
+        if getattr(self.model.core, "open_beam", None) is not None:
+            if geometry == "projection":
+                return None
+            return (
+                "The body varies as a thickness does, so the image was taken for a projection with open beam around "
+                "it. If it is a CT slice, set geometry=ct."
+            )
+        if not shows_air(self.sample.pixels.T):
+            return None
+        if geometry == "projection":
+            return (
+                "This projection shows no single body in open beam, so each object was taken to be of one material "
+                "in any thickness. To look for inserts in one of them, cut the image down to it."
+            )
+        return (
+            "The image shows air, and was taken for a CT slice. If it is a projection, set geometry=projection or "
+            "give the counts with their air scan."
+        )
 
     def scatter(self, most: int = 5000) -> tuple[np.ndarray, np.ndarray]:
         """Up to `most` pixels in two components (principal ones if nothing was reduced), and their labels."""

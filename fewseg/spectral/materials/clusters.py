@@ -7,7 +7,7 @@ from fewseg.spectral.bins import Bins, Image
 from fewseg.spectral.materials.matching import MATERIALS, Naming, match
 from fewseg.spectral.potts import thickness
 from fewseg.spectral.potts.fitting import Potts
-from fewseg.spectral.potts.noise import drift_terms, transformed
+from fewseg.spectral.potts.noise import drift_terms, transformed, whitened
 from fewseg.spectral.sampling import Sample
 from fewseg.spectral.settings import SpectralSettings
 
@@ -54,11 +54,14 @@ def describe(
         for cluster, spectrum in zip(present, spectra, strict=True)
     ]
     if settings.edges:
-        projection = thickness.is_projection(settings.geometry, labels.ndim, sizes[present], spectra)
         values = np.stack([image[window] for window in sample.windows], 1)
         if isinstance(core, Potts) and core.background and core.matrix.shape[1] == len(values):
-            values -= transformed(np.linalg.pinv(core.matrix), core.background.under(sample))
-        _name(rows, values, labels, sample, settings.edges, projection)
+            white = whitened(values, core.centre, core.matrix)
+            values -= transformed(np.linalg.pinv(core.matrix), white - core.background.taken_from_tiles(white, sample))
+        beam = core.beam_cluster if isinstance(core, Potts) else None
+        geometry = thickness.geometry_of(bins, settings.geometry) if beam is None else "projection"
+        projection = thickness.is_projection(geometry, labels.ndim, sizes[present], spectra)
+        _name(rows, values, labels, sample, settings.edges, projection, beam)
     return rows
 
 
@@ -69,6 +72,7 @@ def _name(
     sample: Sample,
     edges: tuple[float, ...],
     projection: bool,
+    beam: int | None,
 ) -> None:
     """Match each cluster's inner pixels or, in a projection, their difference from the slab around them."""
     tiles = sample.cut(labels)
@@ -82,7 +86,7 @@ def _name(
         own = own & inside if (own & inside).sum() >= 5 else own
         pixels = values[:, own] if own.any() else np.array(row["spectrum"])[:, None]
         spectrum, noise = pixels.mean(1), np.linalg.norm(pixels.std(1)) / np.sqrt(pixels.shape[1])
-        if not projection and np.linalg.norm(spectrum) < 0.1 * strongest:
+        if row["cluster"] == beam or (not projection and np.linalg.norm(spectrum) < 0.1 * strongest):
             row["material"] = "air"
             continue
         naming = match(spectrum, edges, host, float(noise))

@@ -17,8 +17,9 @@ from fewseg.spectral.potts.mixture import Gaussians
 from fewseg.spectral.potts.pruning import prune
 from fewseg.spectral.sampling import Sample, places
 from fewseg.spectral.settings import SpectralSettings
+from fewseg.spectral.tissue import beam
 from fewseg.spectral.tissue import discovery as tissue_discovery
-from fewseg.spectral.tissue.layers import Background, Layers, is_uneven, parted
+from fewseg.spectral.tissue.layers import Background, Layers, in_cells, is_uneven, parted
 
 MIXED = 0.3  # the doubt about a material's share of a pixel, which sets the confidence of mixtures only
 BETTER = 0.05  # the log-density that a typical pixel must gain for a model to be changed
@@ -49,6 +50,8 @@ class Potts:
     """How common each Gaussian is, which is all that is known of the pixels beyond the image's border."""
     variation: np.ndarray | None = None
     """The covariance of the background, if it varies freely."""
+    open_beam: np.ndarray | None = None
+    """The index of the Gaussian for the open beam around tissue."""
     # These two are of one image. They are not stored, as the background is a picture of it.
     background: Background | None = field(default=None, metadata={"stored": False})
     limit: DetectionLimit | None = field(default=None, metadata={"stored": False})
@@ -57,6 +60,14 @@ class Potts:
     def regional(self) -> bool:
         """False for an image whose materials form no regions: each pixel is then judged alone."""
         return self.drift is not None or self.variation is not None
+
+    @property
+    def beam_cluster(self) -> int | None:
+        """The cluster that is open beam around tissue, unless seeds have joined that to something else."""
+        if self.open_beam is None:
+            return None
+        cluster = int(self.cluster_of[self.open_beam])
+        return cluster if np.count_nonzero(self.cluster_of == cluster) == 1 else None
 
     def adapted(self, image: Image, sample: Sample, settings: SpectralSettings) -> "Potts":
         """This mixture with the background of another image, unless the drift that it has fits that image as well."""
@@ -83,8 +94,10 @@ class Potts:
         moved = replace(found, values=found.values + shift.astype(np.float32)[:, None, None])
         gaussians = Gaussians(self.means, self.covariances)
         values = noise.whitened(sample.values, self.centre, self.matrix)
-        fits = [np.nanmedian(gaussians.log_density(values - each.under(sample)).max(0)) for each in (moved, found)]
-        return replace(self, background=moved if fits[0] > fits[1] + BETTER else found)
+        fits = [gaussians.log_density(each.taken_from_tiles(values, sample)).max(0) for each in (moved, found)]
+        changed = np.abs(fits[0] - fits[1]) > 0  # which leaves out open beam and pixels without data
+        better = changed.any() and np.median(fits[0][changed]) > np.median(fits[1][changed]) + BETTER
+        return replace(self, background=moved if better else found)
 
     def flattened(self, image: Image, window: grid.Window) -> np.ndarray:
         """A window, whitened and without its background."""
@@ -92,12 +105,12 @@ class Potts:
         if self.drift is not None:
             values -= noise.transformed(self.drift, noise.drift_terms(places(window, image.shape)))
         elif self.background:
-            values -= self.background[window]
+            values = self.background.taken_from(values, window)
         return values
 
     def label(self, image: Image, window: grid.Window) -> tuple[np.ndarray, np.ndarray]:
         """The labels of a window and their probabilities, the same as if the image were labelled whole."""
-        outer, inner = grid.grown(window, mixture.REACH, image.shape)
+        outer, inner = grid.grown(window, mixture.REACH + beam.REACH, image.shape)
         values = self.flattened(image, outer)
         density = Gaussians(self.means, self.covariances).log_density(values)
         if not self.regional:
@@ -124,23 +137,25 @@ def fit(image: Image, sample: Sample, settings: SpectralSettings, reduction: np.
 
 def _of_regions(image: Image, sample: Sample, settings: SpectralSettings, reduction: np.ndarray | None) -> Potts:
     most = max(settings.most or 0, settings.clusters or 0)
+    geometry = thickness.geometry_of(image.bins, settings.geometry)
+    if settings.clusters != 1 and (body := _body_in_open_beam(image, sample, geometry)):
+        return _of_tissue(image, sample, settings, *_whitener(body, reduction, sloping=True), np.median(body.pixels, 0))
     centre, matrix = _whitener(sample, reduction)
     state = Field(sample, centre, matrix)
     if settings.clusters != 1:
         discovery.discover(state, most)
-        if _may_be_tissue(sample, settings.geometry):
+        if _may_be_tissue(sample, geometry):
             sloping = _whitener(sample, reduction, sloping=True)
             values = noise.transformed(sloping[1] @ np.linalg.pinv(matrix), state.values)
             if is_uneven(values, grid.interior(state.labels, 2) & (state.labels == state.sizes.argmax())):
-                layers = _layers(image, sample, *sloping, settings)
-                return _of_tissue(layers, *sloping, _host(sample, state), settings.clusters)
+                return _of_tissue(image, sample, settings, *sloping, _host(sample, state))
         groups = discovery.scattered_groups(sample, most) if state.count == 1 else []
         if groups and settings.clusters in (None, len(groups)):
             scale = np.diag(1 / (np.mean([group.std(1) for group in groups], 0) + 1e-6 * np.abs(centre).mean() + 1e-20))
             gaussians = Gaussians.of([noise.whitened(group, centre, scale) for group in groups])
             return Potts(centre, scale, gaussians.means, gaussians.covariances, np.arange(len(groups)))
     spectra = np.array([at(sample.values, core).mean(1) for core in state.cores()])
-    projection = thickness.is_projection(settings.geometry, sample.ndim, state.sizes, spectra)
+    projection = thickness.is_projection(geometry, sample.ndim, state.sizes, spectra)
     if projection:
         state.tapering = True
         state.settle(4)
@@ -166,6 +181,20 @@ def _may_be_tissue(sample: Sample, geometry: str) -> bool:
     return not shows_air(sample.pixels.T)
 
 
+def _body_in_open_beam(image: Image, sample: Sample, geometry: str) -> Sample | None:
+    """The sample without its open beam, if the image is a projection of a body that is smaller than the detector."""
+    if sample.ndim > 2 or geometry == "ct" or beam.open_beam(sample.values) is None:
+        return None
+    cells, cell = in_cells(image)
+    if (clear := beam.open_beam(cells)) is None or not beam.is_one_body(cells, clear):
+        return None
+    body = replace(sample, values=beam.without(sample.values, sample.cut(clear[0].repeat(cell, 0).repeat(cell, 1))))
+    if body.valid.sum() < beam.FEWEST:
+        return None
+    whitened = noise.transformed(noise.whitener(body, sloping=True)[1], cells)
+    return body if geometry == "projection" or beam.varies_in_thickness(whitened, clear) else None
+
+
 def _layers(image: Image, sample: Sample, centre: np.ndarray, matrix: np.ndarray, settings: SpectralSettings) -> Layers:
     if sample.ndim > 2:
         raise FewsegError("The model was fitted to a projection of tissue, and this is a volume. Give one projection.")
@@ -173,23 +202,38 @@ def _layers(image: Image, sample: Sample, centre: np.ndarray, matrix: np.ndarray
     return parted(image, sample, centre, matrix, least, max(settings.most or 0, least))
 
 
-def _of_tissue(layers: Layers, centre: np.ndarray, matrix: np.ndarray, host: np.ndarray, wanted: int | None) -> Potts:
+def _of_tissue(
+    image: Image, sample: Sample, settings: SpectralSettings, centre: np.ndarray, matrix: np.ndarray, host: np.ndarray
+) -> Potts:
+    layers = _layers(image, sample, centre, matrix, settings)
     sizes, background = layers.field.sizes, layers.background
     radius = _radius(background.values.shape[1:])
     share = max(
         tissue_discovery.faintest(layers.field, layers.finer @ matrix @ host, radius),
         discovery.MARGIN * CONTRAST / float(np.linalg.norm(matrix @ host) + 1e-30),
     )
-    return Potts(
+    core = Potts(
         centre,
         matrix,
         layers.gaussians.means,
         layers.gaussians.covariances,
-        layers.field.materials(wanted),
+        layers.field.materials(settings.clusters and max(settings.clusters - bool(background.rim), 1)),
         shares=sizes / sizes.sum(),
         variation=np.atleast_2d(np.cov(background.values.reshape(len(matrix), -1), bias=True)),
         background=background,
         limit=_limit(share, host, radius * background.cell),
+    )
+    if background.rim is None:
+        return core
+    counts = np.append(np.bincount(core.cluster_of, sizes), layers.clear)
+    ranks = np.argsort(np.argsort(-counts, kind="stable"))
+    return replace(
+        core,
+        means=np.vstack([core.means, background.rim.zero]),
+        covariances=np.vstack([core.covariances, np.eye(len(matrix))[None]]),
+        cluster_of=ranks[[*core.cluster_of, -1]],
+        shares=np.append(sizes / sizes.sum(), 0),  # so that the tissue stays the commonest
+        open_beam=np.array(len(sizes)),
     )
 
 

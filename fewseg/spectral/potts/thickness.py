@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from fewseg.spectral import grid
+from fewseg.spectral.bins import Bins
 from fewseg.spectral.potts.field import SMALLEST, Field, at, middle_and_spread, unit
 from fewseg.spectral.potts.mixture import Gaussians
 
@@ -12,6 +13,11 @@ PARALLEL = 2.5  # how far from one ray two thicknesses of a material may lie, in
 HARDENING = 0.01  # the share of its contrast by which a thicker piece may turn besides
 FAINT = 1.5  # the contrast, in units of noise, at which thin pieces are looked for
 SOLID = 110  # a thin piece's inner pixels, per unit of variance left after denoising: 12 for white noise
+
+
+def geometry_of(bins: Bins, geometry: str) -> str:
+    """The setting or, if that is "auto", what the input proves: only a projection has an air scan."""
+    return "projection" if geometry == "auto" and bins.air is not None and len(bins.shape) == 2 else geometry
 
 
 def is_projection(geometry: str, ndim: int, sizes: np.ndarray, spectra: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ REDRAWN = 4  # guesses in a round,
 REDRAWS = 3  # and how often each
 FOLLOW = 0.3  # a region with less than this share of a round's best gain may be its shadow, and waits
 JOIN = 0.5  # for each side between two classes, whose outline has since been fitted to the noise
+TURN = 0.1  # the share of a step in thickness that may show across the ray
 MARGIN = 2.0  # an insert is seldom missed if its true outline gains this many times its cost
 
 
@@ -36,7 +37,11 @@ def _judged(field: Tissue, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, F
     waves = field.scales.waves(masks)
     fit, blurs = field.texture.with_each(waves)
     gains = field.texture.cost - fit.costs - _prices(field.scales, masks, waves)
-    gains = np.where(np.linalg.norm(fit.steps[..., -1], axis=1) < CONTRAST, np.minimum(gains, 0), gains)
+    steps = fit.steps[..., -1] @ field.texture.axes
+    # By the rim, a step in thickness is no evidence.
+    along = np.outer((steps @ field.ray) * [field.by_the_rim[mask].mean() > 0.7 for mask in masks], field.ray)
+    contrasts = field.contrasts(steps - along) - TURN * field.contrasts(along)
+    gains = np.where(contrasts < CONTRAST, np.minimum(gains, 0), gains)
     return gains, waves, fit, blurs
 
 
@@ -85,7 +90,7 @@ def _split(field: Tissue, most: int, forced: bool = False) -> bool:
 def _twins(field: Tissue) -> tuple[int, int] | None:
     """Two classes whose difference no longer passes the test."""
     pairs = np.array(list(combinations(range(field.count), 2)))
-    gaps = np.linalg.norm(np.subtract(*field.levels[pairs.T]), axis=1)
+    gaps = field.contrasts(np.subtract(*field.levels[pairs.T]))
     nearest = np.argsort(gaps)[: field.count]
     pairs, gaps = pairs[nearest], gaps[nearest]
     saved = CLASS + JOIN * grid.contacts(field.labels, field.ndim, field.count)[*pairs.T]
@@ -130,6 +135,6 @@ def faintest(field: Tissue, spectrum: np.ndarray, radius: float) -> float:
     shown = np.outer((texture.axes @ spectrum) ** 2, scales.squares(waves * scales.blur(BLURS[1]))[0])
     amounts = np.geomspace(1.5 * CONTRAST, 1e4, 600) / np.linalg.norm(spectrum)
     # An insert raises the power against which it is judged, so its gain grows ever more slowly.
-    gains = np.log1p(np.outer(amounts**2, (shown / texture.power).sum(0) / scales.counts)) @ scales.counts / 2
+    gains = np.log1p(np.outer(amounts**2, (shown / texture.power).sum(0) / scales.known)) @ scales.known / 2
     enough = amounts[gains >= MARGIN * _prices(scales, disk, waves)[0]]
     return float(enough.min(initial=np.inf))

@@ -19,19 +19,25 @@ THICKNESS = 0.2  # the share by which an insert's thickness may vary, likewise
 SLIGHT = 1.5  # a doubt below this variance is ignored, or a false edge would hide the pixels that refute it
 ALIKE = 0.7  # the least cosine between the contrasts of two parts of one object,
 TOUCH = 0.25  # and the least share of one's outline that they have in common
+SHOULDER = 7  # the width of the zone in which the rim's made-up thickness meets the true one
 DOUBTS = 2.0  # levels are twice as doubtful as the fit says, as their outlines were chosen too
 
 
 class Tissue(Field):
     """A whitened projection as the sum of its classes' `levels`, a `background` and noise."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        """`values` are (dimensions, tiles, rows, columns)."""
+    def __init__(self, values: np.ndarray, rim: np.ndarray, ray: np.ndarray, to_pixels: np.ndarray) -> None:
+        """`values` are (dimensions, tiles, rows, columns). In the `rim`, their part along the unit `ray` is made up.
+
+        `to_pixels` takes them to units of a pixel's noise, which is larger if the image was shrunk.
+        """
+        self.to_pixels = to_pixels
         self.ndim, self.tapering, self.valid = 2, True, np.isfinite(values[0])
+        self.ray, self.by_the_rim = ray, ndimage.maximum_filter(rim, (1, SHOULDER, SHOULDER))
         self.seams = faults.seams(values)
         self.whole = values - self.seams
         self.sound = np.nan_to_num(faults.without_hot_pixels(self.whole))
-        self.scales = Scales(self.valid.shape)
+        self.scales = Scales(self.valid.shape, max(float(np.mean(self.valid & ~rim)), 0.1))
         self.labels = np.where(self.valid, 0, grid.UNCLASSIFIED).astype(np.int16)
         self.background = np.zeros_like(values)
         self._refit()
@@ -48,7 +54,7 @@ class Tissue(Field):
         doubt += THICKNESS**2 * ((levels - levels[host]) ** 2).sum(1)[labels]
         trust = self.valid / np.maximum(doubt / SLIGHT, 1)
         gaps = trust.min() < 0.9
-        background = _filled(self.sound - levels.T[:, labels], trust) if gaps else self.background
+        background = filled(self.sound - levels.T[:, labels], trust) if gaps else self.background
         for _ in range(2 if gaps else 1):
             rest = self.sound - levels.T[:, labels] - background
             self.texture = Texture(scales, members, background + trust * rest)
@@ -57,6 +63,10 @@ class Tissue(Field):
         self.values = self.whole - background
         self.smooth = np.where(self.valid, grid.denoised(self.sound - background, self.ndim), np.nan)
         self._find_plateaus()
+
+    def contrasts(self, steps: np.ndarray) -> np.ndarray:
+        """The size of each of (count, dimensions) in a pixel's noise, as it is pixels that will be labelled."""
+        return np.linalg.norm(steps @ self.to_pixels.T, axis=1)
 
     def add(self, masks: np.ndarray, blurs: np.ndarray) -> None:
         """Make a class of each mask, whose edge has that blur."""
@@ -102,7 +112,7 @@ class Tissue(Field):
         return thickness.materials(pieces, True, wanted, doubts)[piece]
 
 
-def _filled(values: np.ndarray, trust: np.ndarray) -> np.ndarray:
+def filled(values: np.ndarray, trust: np.ndarray) -> np.ndarray:
     """A smooth image through the trusted pixels, from coarse to fine."""
     found = np.zeros_like(values)
     for side in (27, 9, 3):

@@ -1,16 +1,18 @@
 """A projection of any size, parted into classes and a background. A very large one is shrunk first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
+from scipy import ndimage
 
 from fewseg.spectral import grid, sampling
 from fewseg.spectral.bins import Image
 from fewseg.spectral.potts import noise
+from fewseg.spectral.potts.field import unit
 from fewseg.spectral.potts.mixture import Gaussians
 from fewseg.spectral.sampling import CELL, Sample
-from fewseg.spectral.tissue import discovery, faults
+from fewseg.spectral.tissue import beam, discovery, faults
 from fewseg.spectral.tissue.field import Tissue
 
 UNEVEN = 0.25  # the covariance, in units of noise, of pixels LAG apart above which a background is not even
@@ -41,6 +43,8 @@ class Background:
 
     values: np.ndarray
     cell: int = 1
+    rim: beam.Rim | None = None
+    """If there is open beam."""
 
     def __getitem__(self, window: grid.Window) -> np.ndarray:
         if self.cell == 1:
@@ -56,8 +60,15 @@ class Background:
             values += below
         return values
 
-    def under(self, sample: Sample) -> np.ndarray:
-        return np.stack([self[window] for window in sample.windows], 1)
+    def taken_from(self, values: np.ndarray, window: grid.Window) -> np.ndarray:
+        """A whitened window without its background. Open beam is given its typical spectrum."""
+        if self.rim is None:
+            return values - self[window]
+        levelled, clear = self.rim.levelled(values, window)
+        return np.where(clear, self.rim.zero[:, None, None], levelled - self[window])
+
+    def taken_from_tiles(self, values: np.ndarray, sample: Sample) -> np.ndarray:
+        return np.stack([self.taken_from(values[:, i], window) for i, window in enumerate(sample.windows)], 1)
 
 
 @dataclass(frozen=True)
@@ -69,26 +80,54 @@ class Layers:
     gaussians: Gaussians
     """Of the classes' pixels, once the background is taken away."""
     background: Background
+    clear: int
+    """Cells of open beam."""
 
 
-def parted(image: Image, sample: Sample, centre: np.ndarray, matrix: np.ndarray, least: int, most: int) -> Layers:
-    """Find `least` to `most` classes in the space that `centre` and `matrix` whiten."""
+def in_cells(image: Image) -> tuple[np.ndarray, int]:
+    """The image at the size at which it is parted, as (channels, 1, rows, columns), and the side of a cell."""
     cell = 1
     while prod(image.shape) > LARGEST * cell**2 or max(image.shape) > LONGEST * cell:
         cell *= 2
-    cells = sampling.shrunk(sampling.cell_means(image, min(cell, CELL)), max(cell // CELL, 1))
-    cells = noise.whitened(cells[:, None], centre, matrix)
+    return sampling.shrunk(sampling.cell_means(image, min(cell, CELL)), max(cell // CELL, 1))[:, None], cell
+
+
+def _body(cells: np.ndarray, clear: np.ndarray, rim: beam.Rim) -> tuple[np.ndarray, np.ndarray, list[tuple[int, int]]]:
+    """The box around the body: its levelled cells, its rim, and what was cut off each side."""
+    shape = clear.shape[1:]
+    levelled = replace(rim, cell=1).levelled(cells[:, 0], tuple(slice(0, side) for side in shape))[0]
+    cells = beam.without(levelled[:, None], clear)
+    (box,) = ndimage.find_objects(np.isfinite(cells[0, 0]).astype(np.int8))
+    cut = [(side.start, n - side.stop) for side, n in zip(box, shape, strict=True)]
+    return cells[..., *box], np.isfinite(rim.thickness[None, *box]), cut
+
+
+def parted(image: Image, sample: Sample, centre: np.ndarray, matrix: np.ndarray, least: int, most: int) -> Layers:
+    """Find `least` to `most` classes, of which open beam is one, in the space that `centre` and `matrix` whiten."""
+    cells, cell = in_cells(image)
+    clear, cells = beam.open_beam(cells), noise.whitened(cells, centre, matrix)
+    rim, cut, outer = None, [(0, 0), (0, 0)], np.zeros(cells.shape[1:], bool)
+    if clear is not None:
+        rim = beam.Rim.of(cells, clear, cell)
+        cells, outer, cut = _body(cells, clear, rim)
+        least, most = least - 1, most - 1
     finer = np.eye(len(matrix)) if cell == 1 else noise.whitener(Sample(cells, sample.places), sloping=True)[1]
-    field = Tissue(noise.transformed(finer, cells))
+    back, ray = np.linalg.inv(finer), unit(finer @ rim.ray) if rim else np.zeros(len(finer))
+    field = Tissue(noise.transformed(finer, cells), outer, ray, back)
     discovery.discover(field, most)
     discovery.split_to(field, least)
-    back, found = np.linalg.inv(finer), field.gaussians()
-    under = noise.transformed(back, field.background + field.seams)[:, 0]
-    level = under.mean((1, 2))
-    background, spreads = Background(under - level[:, None, None], cell), back @ found.covariances @ back.T
+    found = field.gaussians()
+    under = np.pad(noise.transformed(back, field.background + field.seams)[:, 0], [(0, 0), *cut], "edge")
+    level, largest = under.mean((1, 2)), field.sizes.argmax()
+    means, spreads = found.means @ back.T, back @ found.covariances @ back.T
+    if rim:
+        rim = rim.resting_on(under + means[largest][:, None, None], np.pad(field.valid[0], cut))
+        levelled = np.mean(outer[field.labels == largest])  # these cells have lost their noise along the ray
+        spreads[largest] += levelled / cell**2 * np.outer(rim.ray, rim.ray)
+    background = Background(under - level[:, None, None], cell, rim)
     if cell > 1:  # what varies within a cell counts as noise
-        host = grid.interior(field.labels, 2)[0] & (field.labels[0] == field.sizes.argmax())
-        host = sample.cut(host.repeat(cell, 0).repeat(cell, 1)) & sample.valid
-        left = faults.without_hot_pixels(noise.whitened(sample.values, centre, matrix) - background.under(sample))
-        spreads += Gaussians.of([left[:, host if host.any() else sample.valid]]).covariances
-    return Layers(field, finer, Gaussians(found.means @ back.T + level, spreads), background)
+        host = (grid.interior(field.labels, 2) & (field.labels == largest) & ~outer)[0]
+        host = sample.cut(np.pad(host, cut).repeat(cell, 0).repeat(cell, 1)) & sample.valid
+        left = background.taken_from_tiles(noise.whitened(sample.values, centre, matrix), sample)
+        spreads += Gaussians.of([faults.without_hot_pixels(left)[:, host if host.any() else sample.valid]]).covariances
+    return Layers(field, finer, Gaussians(means + level, spreads), background, 0 if clear is None else int(clear.sum()))

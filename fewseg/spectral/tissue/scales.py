@@ -21,7 +21,8 @@ def _waves(side: int) -> tuple[np.ndarray, np.ndarray]:
 class Scales:
     """The waves of a (tiles, *tile) grid, in the order of their frequency, which is in radians a pixel."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], measured: float = 1) -> None:
+        """`measured` is the share of the pixels that show the background."""
         self.shape = shape
         self._modes, axes = zip(*map(_waves, shape[1:]), strict=True)
         frequency = np.broadcast_to(np.sqrt(sum(axis**2 for axis in np.ix_(*axes))), shape).ravel()
@@ -33,6 +34,8 @@ class Scales:
             if starts[-1] + FEWEST <= start <= frequency.size - FEWEST:
                 starts.append(start)
         self.counts = np.diff([*starts, frequency.size])
+        self.known = measured * self.counts
+        """The waves that a band is worth. Gaps are filled in smoothly, and must not pass for calm background."""
         self.bands = [slice(start, start + count) for start, count in zip(starts, self.counts, strict=True)]
         self.middles = np.array([self.frequency[band].mean() for band in self.bands])
 

@@ -66,7 +66,7 @@ class Texture:
         waves = self.axes @ waves
         self.overlaps, squares = scales.products(members, members), scales.squares(waves)
         matches = scales.products(members, waves)
-        fit = fits(self.overlaps[None], matches[None], squares, scales.counts, power_of(squares, scales.counts))
+        fit = fits(self.overlaps[None], matches[None], squares, scales.known, power_of(squares, scales.known))
         self.cost, self.power = fit.costs[0], fit.power[0]
         self.change = (fit.steps[0].T @ self.axes).astype(np.float32)
         """(classes, dimensions): what the image still held of the levels."""
@@ -75,7 +75,7 @@ class Texture:
 
     def background(self) -> np.ndarray:
         """The likeliest background (Wiener's filter), along the whitened image's own axes."""
-        chance = 1 + 2 * np.sqrt(2 / self.scales.counts)  # the power that noise alone may show
+        chance = 1 + 2 * np.sqrt(2 / self.scales.known)  # the power that noise alone may show
         share = np.maximum(1 - 1 / self.power, 0) * (self.power > chance)
         rough = share.any(1)
         found = self.scales.images(self.rest[rough] * self.scales.spread(share[rough]))
@@ -93,7 +93,7 @@ class Texture:
         matches = np.empty((*crossed.shape[:3], known + 1, len(self.rest)))
         matches[..., :-1, :], matches[..., -1, :] = scales.products(self.members, self.rest), crossed[..., known:]
         overlaps, matches = (array.reshape(-1, *array.shape[2:]) for array in (overlaps, matches))
-        fit = fits(overlaps, matches, scales.squares(self.rest), scales.counts, self.power)
+        fit = fits(overlaps, matches, scales.squares(self.rest), scales.known, self.power)
         blur = fit.costs.reshape(len(BLURS), -1).argmin(0)
         best = blur * len(regions) + np.arange(len(regions))
         return Fits(fit.costs[best], fit.steps[best], fit.power[best]), BLURS[blur]
@@ -109,7 +109,7 @@ class Texture:
             join[a, b] = 1
             matches = own + self.overlaps[:, :, b, None] * gap
             total = squares + (2 * own[:, b] * gap + self.overlaps[:, b, b, None] * gap**2).T
-            fit = fits((join @ self.overlaps @ join.T)[None], (join @ matches)[None], total, scales.counts, self.power)
+            fit = fits((join @ self.overlaps @ join.T)[None], (join @ matches)[None], total, scales.known, self.power)
             costs.append(fit.costs[0])
         return np.array(costs)
 
