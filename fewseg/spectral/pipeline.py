@@ -65,7 +65,6 @@ class Result:
         """A row for each cluster that has pixels."""
         return describe(self.image.bins, self.labels, self.confidence, self.sample, self.settings, self.model.core)
 
-    @property
     def _materials(self) -> list[Cluster]:
         """The rows but that of the open beam around tissue."""
         return [row for row in self.table if row["cluster"] != getattr(self.model.core, "beam_cluster", None)]
@@ -73,8 +72,8 @@ class Result:
     @cached_property
     def boxes(self) -> list[Box]:
         """The objects of every cluster but open beam and the largest other, which is taken as the background."""
-        background = max(self._materials, key=lambda row: row["pixels"], default=None)
-        return find_boxes(self.labels, [row["cluster"] for row in self._materials if row is not background])
+        background = max(self._materials(), key=lambda row: row["pixels"], default=None)
+        return find_boxes(self.labels, [row["cluster"] for row in self._materials() if row is not background])
 
     @property
     def unclassified(self) -> int:
@@ -94,7 +93,7 @@ class Result:
         notes = []
         if not self.applied and fitted < self.labels.size - self.unclassified:
             notes.append(f"{self.settings.method} was fitted on a sample of {fitted:,} pixels, then labelled them all.")
-        blank = len(self._materials) == 1
+        blank = len(self._materials()) == 1
         if blank and (limit := self.detection_limit):
             notes.append(
                 f"Nothing found. An insert {limit['diameter']} pixels across would have been found if it changed the "

@@ -57,7 +57,7 @@ def is_one_body(values: np.ndarray, beam: np.ndarray) -> bool:
     body = np.isfinite(values[0]) & ~beam
     piece = grid.regions(~beam)[body]
     sizes, spectra = np.bincount(piece), np.array([np.bincount(piece, row[body]) for row in values])
-    spectra /= np.linalg.norm(spectra, axis=0) + 1e-30
+    spectra = spectra / (np.linalg.norm(spectra, axis=0) + 1e-30)
     alike = np.linalg.norm(spectra - spectra[:, [sizes.argmax()]], axis=0) < ONE_RAY
     return bool(sizes[alike].sum() > 0.8 * sizes.sum())
 
