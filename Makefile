@@ -24,9 +24,10 @@ benchmark: .venv/installed
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: Makefile pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@# Only its client is used. It goes in a folder of its own, as it brings a package called `tests`.
-	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .venv/monai-label monailabel==0.8.5
+	$(BIN)/pip download --quiet --no-deps --dest .venv/monai-label monailabel==0.8.5
+	$(BIN)/python -m zipfile --extract .venv/monai-label/monailabel-0.8.5-*.whl .venv/monai-label
 	touch $@

@@ -5,7 +5,7 @@ It needs no GPU. All is in fp32, as on cards without bf16, and cuDNN's workspace
 
 import weakref
 from contextlib import nullcontext
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from fewseg.imaging.planning.plan import Plan
 from fewseg.trainers.data.augment import Augment
+from fewseg.trainers.data.cache import Prepared
 from fewseg.trainers.data.pool import Pool
 from fewseg.trainers.data.sampler import Sampler
 from fewseg.trainers.engine.step import Step
@@ -60,7 +61,7 @@ def needs(dims: int, classes: int, batch: int | None = None) -> tuple[int, int]:
     sizes = {"dims": dims, "spacing": ones, "zoom": ones, "typical": patch, "patch": patch}
     plan = Plan(**sizes, windows=[None], foreground=0.5, flips=("x", "y"), turns=False)
     frame, batch = Frame(1, classes, patch), spec.total_batch(dims, 1)
-    pool = Pool([SimpleNamespace(shape=(1, 1, 1))], plan, batch, 100, 0, META)
+    pool = Pool([Prepared("", (1, 1, 1), Path(), None)], plan, batch, 100, 0, META)
     with Peak() as training:
         kit = Kit(frame, lambda: build_network(spec.network, frame), torch.zeros((), device=META))
         with META:

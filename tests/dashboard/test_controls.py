@@ -17,7 +17,8 @@ def test_a_new_search_does_not_displace_the_one_being_read(monkeypatch):
 
     stored = [search("a")]
     monkeypatch.setattr(runs, "_stored", lambda: stored)
-    monkeypatch.setattr(studies, "get_study", lambda _: {"best": None, "trials": [], "wanted": 3, "status": "KILLED"})
+    study = {"best": None, "trials": [], "wanted": 3, "status": "KILLED", "partial": False}
+    monkeypatch.setattr(studies, "get_study", lambda _: study)
     app = AppTest.from_string("from fewseg.dashboard.views import search; search.page()", default_timeout=60).run()
     stored.insert(0, search("b"))
     assert '"heading">a<' in texts(app.run()) and "repeat its command" in texts(app)

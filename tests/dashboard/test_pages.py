@@ -132,8 +132,11 @@ def test_a_case_is_shown_under_its_truth_and_both_models(visit, stored):
     eyes = (
         "plot => ['scene', 'scene2', 'scene3'].map(key => Object.values(plot._fullLayout[key]._scene.getCamera().eye))"
     )
-    visitor.drag(plot, 0.5, 0.5, 60, 0)
-    turned = np.array(plot.evaluate(eyes))
+    for _ in range(10):  # a scene takes no drag until WebGL has drawn it, and then glides to its place
+        visitor.drag(plot, 0.5, 0.5, 60, 0)
+        page.wait_for_timeout(500)
+        if abs((turned := np.array(plot.evaluate(eyes)))[1, 0]) > 0.3:
+            break
     assert abs(turned[0, 0]) > 0.3 and np.ptp(turned, axis=0).max() < 0.05
 
 

@@ -184,7 +184,7 @@ def test_predict_keeps_grids_and_values_survives_a_bad_file_and_overwrites_nothi
 @given(spacing=st.tuples(*[st.sampled_from([0.4, 0.5, 1, 1.7])] * 3), slab=st.sampled_from([1, 2000, 2**22]))
 def test_a_prepared_voxel_takes_the_class_that_fills_most_of_it(spacing, slab):
     field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(13, 20, 17)), 2)
-    values = np.array([3, 0, 1, 255], np.uint8)
+    values = np.array([3, 0, 1, 254], np.uint8)
     labels = values[np.digitize(field, np.quantile(field, [0.1, 0.7, 0.95]))]
     grid, plan = Grid.plain(labels.shape, spacing), plan_for((8, 8, 8), spacing=(1, 1, 1))
     with pytest.MonkeyPatch.context() as patch:

@@ -95,7 +95,7 @@ def test_only_the_worst_are_drawn(scans, tmp_path, monkeypatch):
 
 
 def test_no_picture_is_written_unasked_yet_the_folder_can_be_opened(scans, tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction, "_load", lambda name: MODEL)
+    monkeypatch.setattr(prediction, "_load", lambda *_: MODEL)
     shown = CliRunner().invoke(app, ["predict", "model", str(scans), "--out", str(out := tmp_path / "out")])
     assert all(text in shown.stdout for text in ("(lost)", "not calibrated", "Flagged: 1.", "--review"))
     assert len(list(out.iterdir())) == 3 and out in known_folders()
