@@ -134,7 +134,7 @@ def test_a_case_is_shown_under_its_truth_and_both_models(visit, stored):
     )
     for _ in range(10):  # a scene takes no drag until WebGL has drawn it, and then glides to its place
         visitor.drag(plot, 0.5, 0.5, 60, 0)
-        page.wait_for_timeout(500)
+        visitor.page.wait_for_timeout(500)
         if abs((turned := np.array(plot.evaluate(eyes)))[1, 0]) > 0.3:
             break
     assert abs(turned[0, 0]) > 0.3 and np.ptp(turned, axis=0).max() < 0.05
